@@ -1,0 +1,7 @@
+add_subdirectory(cpu)
+add_library(sluice_backend INTERFACE)
+target_link_libraries(sluice_backend INTERFACE sluice_backend_cpu)
+if(SLUICE_HAS_CUDA)
+  add_subdirectory(cuda)
+  target_link_libraries(sluice_backend INTERFACE sluice_backend_cuda)
+endif()

@@ -1,0 +1,177 @@
+/* A device that runs the stages of a forward pass. It owns the weights, the slots' state, the KV
+ * pages and the rows between stages; the model only says which stage comes next.
+ *
+ * Same bits: a row's results depend on whether it is prompt or generated and on its own sequence,
+ * never on the rows around it, on its slot and pages, or on the thread count. Cutting a prompt at
+ * multiples of SL_PAGE_TOKENS changes nothing. */
+#ifndef SL_BACKEND_BACKEND_H
+#define SL_BACKEND_BACKEND_H
+
+#include "backend/sampling.h"
+#include "backend/shape.h"
+#include "base/error.h"
+#include "weights/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    SL_PAGE_TOKENS = GDN_CHUNK,
+    SL_MAX_STACKED = 4,
+    SL_MAX_SLOTS = 256,
+    SL_MIN_LOGIT_ROWS = 16,
+    SL_HISTORY_ROWS = GDN_CONV_TAPS /* of each slot's convolution ring */
+};
+
+/* Tensors with equal columns, used as one matrix whose outputs are theirs in order. */
+typedef struct {
+    int count;
+    sl_tensor parts[SL_MAX_STACKED];
+    bool gated; /* the parts are a feed-forward's gate and up */
+} sl_stack;
+
+/* What a back end reserves room for when it is created. */
+typedef struct {
+    int slots;     /* sequences alive at once */
+    int context;   /* tokens in one sequence */
+    int pages;     /* in the KV pool that the slots share */
+    int pass_rows; /* in one pass: a multiple of SL_PAGE_TOKENS, and at least `slots` */
+} sl_limits;
+
+/* How many outputs one call of `head` can take. */
+static inline int sl_logit_rows(const sl_limits *limits) {
+    return limits->slots > SL_MIN_LOGIT_ROWS ? limits->slots : SL_MIN_LOGIT_ROWS;
+}
+
+typedef struct {
+    size_t weights, state, kv, scratch;
+} sl_memory;
+
+typedef enum { SL_PROMPT, SL_GENERATED } sl_row_kind;
+
+/* Consecutive tokens of one sequence. Position 0 starts afresh, whatever the slot held. */
+typedef struct {
+    int slot, position;
+    int first_row, rows;
+    const int32_t *pages; /* the sequence's KV pages, up to its last token in this pass */
+} sl_run;
+
+/* A row whose logits are wanted. */
+typedef struct {
+    int row, slot, position;
+    const sl_sampling *sampling; /* also draw a token and count it in the slot's reply, or NULL */
+} sl_output;
+
+/* Rows of one kind, from distinct slots. In a generated pass each run has one row, and each row
+ * is an output. The pass and its arrays stay valid until the next `begin`. */
+typedef struct {
+    sl_row_kind kind;
+    int run_count, rows, output_count;
+    const sl_run *runs;
+    const int32_t *tokens;
+    const sl_output *outputs; /* in order of row */
+} sl_pass;
+
+/* Weights in the back end's own memory and layout. They live as long as it does. */
+typedef struct sl_matrix sl_matrix;
+typedef struct sl_vector sl_vector;
+
+typedef struct {
+    int index; /* among the layers of its kind */
+    const sl_vector *conv, *decay_rate, *dt_bias, *norm;
+} sl_gdn_layer;
+
+typedef struct {
+    int index;
+    const sl_vector *q_norm, *k_norm;
+} sl_attention_layer;
+
+typedef struct sl_backend_ops sl_backend_ops;
+
+/* The first member of each back end's own struct. */
+typedef struct {
+    const sl_backend_ops *ops;
+} sl_backend;
+
+typedef struct {
+    int index;        /* of the GPU */
+    int threads;      /* CPU only; 0 takes one per usable core */
+    const char *simd; /* CPU only: the name of a kernel set to force, or NULL for the best */
+} sl_device;
+
+typedef struct {
+    char name[128];
+    size_t free_bytes, total_bytes;
+} sl_device_info;
+
+/* The kernels that a device would run, in words for `bench` and `inspect`. */
+typedef struct {
+    char decode[256], prefill[256];
+} sl_kernel_choice;
+
+struct sl_backend_ops {
+    const char *name;
+    int pass_rows; /* the size of prompt pass that suits the device */
+
+    /* Planning. Only `probe` needs the device; it fails when that is missing or unusable. */
+    sluice_status (*probe)(const sl_device *device, sl_device_info *info, sluice_error *error);
+    sluice_status (*check_shape)(const sl_shape *shape, sluice_error *error);
+    size_t (*matrix_bytes)(const sl_stack *stack);
+    size_t (*vector_bytes)(int count);
+    /* Fills everything but `weights`, which is the sum of the two above. */
+    void (*plan)(const sl_shape *shape, const sl_limits *limits, sl_memory *memory);
+    void (*describe)(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice);
+
+    /* Loading. A stack's data must outlive the back end; a vector's values are copied. */
+    sluice_status (*create)(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                            size_t weight_bytes, sl_backend **backend, sluice_error *error);
+    void (*destroy)(sl_backend *backend);
+    sluice_status (*load_matrix)(sl_backend *backend, const sl_stack *stack,
+                                 const sl_matrix **matrix, sluice_error *error);
+    sluice_status (*load_vector)(sl_backend *backend, const float *values, int count,
+                                 const sl_vector **vector, sluice_error *error);
+
+    /* Starts a pass. True means that the back end has a recording of the stages up to the first
+     * `head`, and the caller goes straight to `finish`. Failures here and in the stages are kept
+     * and reported by `finish`. */
+    bool (*begin)(sl_backend *backend, const sl_pass *pass);
+    /* x = table[token] */
+    void (*embed)(sl_backend *backend, const sl_matrix *table);
+    /* projected = matrix * rms(x; norm) */
+    void (*project)(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix);
+    /* mixed = the mixer of `projected`, advancing the state or appending to the pages */
+    void (*gdn_mix)(sl_backend *backend, const sl_gdn_layer *layer);
+    void (*attend)(sl_backend *backend, const sl_attention_layer *layer);
+    /* x += matrix * mixed */
+    void (*add_mixed)(sl_backend *backend, const sl_matrix *matrix);
+    /* x += down * (silu(gate) * up), where gate | up = gate_up * rms(x; norm) */
+    void (*feed_forward)(sl_backend *backend, const sl_vector *norm, const sl_matrix *gate_up,
+                         const sl_matrix *down);
+    /* logits = matrix * rms(x; norm) for outputs first to first + count, sampled where asked.
+     * After `finish` it may be called again for further outputs of the pass. */
+    void (*head)(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
+                 int count);
+    /* Waits for the stages. tokens[i] is what the latest `head` drew for its i-th output, if that
+     * was sampled. */
+    sluice_status (*finish)(sl_backend *backend, int32_t *tokens, sluice_error *error);
+    /* The i-th row of the latest `head`, without penalties; valid until the next call. */
+    sluice_status (*read_logits)(sl_backend *backend, int index, const float **logits,
+                                 sluice_error *error);
+
+    /* Replaces the slot's `shape.tokens` words of penalty history (see sampling.h). */
+    sluice_status (*set_seen)(sl_backend *backend, int slot, const uint32_t *seen,
+                              sluice_error *error);
+    /* Kernels that the latest generated pass launched; 0 on the CPU. */
+    int (*launches)(const sl_backend *backend);
+};
+
+extern const sl_backend_ops sl_cpu_backend;
+#ifdef SLUICE_HAS_CUDA
+extern const sl_backend_ops sl_cuda_backend;
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+#endif

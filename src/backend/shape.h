@@ -1,0 +1,62 @@
+/* The sizes of a model, and of the rows that pass between its stages. */
+#ifndef SL_BACKEND_SHAPE_H
+#define SL_BACKEND_SHAPE_H
+
+#include "gdn.h"
+
+#include <stdbool.h>
+
+enum {
+    SL_WIDTH_UNIT = 32,     /* every matrix has a multiple of this many columns */
+    SL_MAX_HEAD_WIDTH = 256 /* of attention and GDN heads */
+};
+
+typedef struct {
+    int hidden, ffn;
+    int vocabulary; /* rows of the embedding and of the output matrix */
+    int tokens;     /* the first rows, which are real tokens; the rest are never sampled */
+    int gdn_layers, attention_layers;
+    float norm_epsilon;
+    struct {
+        int heads, kv_heads, width;
+        int rotary_width; /* dimension n < rotary_width / 2 turns with n + rotary_width / 2 */
+        float rope_base;
+        bool gated; /* each query head is followed by as many gate values */
+    } attention;
+    struct {
+        int key_heads, value_heads, key_width, value_width; /* all 0 without GDN layers */
+        gdn_pairing pairing;
+    } gdn;
+} sl_shape;
+
+/* A GDN layer projects to q | k | v (its channels) | z | a | b. */
+static inline int sl_gdn_outputs(const sl_shape *shape) {
+    return shape->gdn.value_heads * shape->gdn.value_width;
+}
+
+static inline int sl_gdn_channels(const sl_shape *shape) {
+    return 2 * shape->gdn.key_heads * shape->gdn.key_width + sl_gdn_outputs(shape);
+}
+
+static inline int sl_gdn_projected(const sl_shape *shape) {
+    return sl_gdn_channels(shape) + sl_gdn_outputs(shape) + 2 * shape->gdn.value_heads;
+}
+
+/* An attention layer projects to queries (with their gates) | k | v. */
+static inline int sl_attention_outputs(const sl_shape *shape) {
+    return shape->attention.heads * shape->attention.width;
+}
+
+static inline int sl_attention_queries(const sl_shape *shape) {
+    return sl_attention_outputs(shape) * (shape->attention.gated ? 2 : 1);
+}
+
+static inline int sl_attention_keys(const sl_shape *shape) {
+    return shape->attention.kv_heads * shape->attention.width;
+}
+
+static inline int sl_attention_projected(const sl_shape *shape) {
+    return sl_attention_queries(shape) + 2 * sl_attention_keys(shape);
+}
+
+#endif

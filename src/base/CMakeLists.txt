@@ -1,0 +1,1 @@
+add_library(sluice_base STATIC buffer.c error.c)

@@ -1,0 +1,55 @@
+/* A model loaded on a device, and its one entry: a ragged step. */
+#ifndef SL_MODEL_MODEL_H
+#define SL_MODEL_MODEL_H
+
+#include "model/weights.h"
+
+typedef struct sl_model sl_model;
+
+/* Receives the `shape.vocabulary` logits that follow token `index` of a span. */
+typedef void sl_logits_sink(void *user, int index, const float *logits);
+
+/* One sequence's share of a step. */
+typedef struct {
+    int slot;
+    int position; /* of the first token; 0 starts the slot afresh */
+    const int32_t *tokens;
+    int count; /* any number of prompt tokens, or one generated token */
+    sl_row_kind kind;
+    const int32_t *pages; /* the sequence's KV pages, up to position + count */
+
+    sl_logits_sink *sink; /* or NULL */
+    void *user;
+    int logits_from; /* the sink gets this token's logits and all later ones, in order */
+
+    const sl_sampling *sampling; /* draws `sampled` after the last token, or NULL */
+    int32_t sampled;             /* out: SL_NO_TOKEN when the logits were not finite */
+} sl_span;
+
+/* Told how many bytes of weights are loaded. Returning false cancels. */
+typedef bool sl_load_progress(void *user, size_t done, size_t total);
+
+/* What sl_model_load would take on the device. Needs no device. */
+sl_memory sl_model_plan(const sl_weights *weights, const sl_backend_ops *ops,
+                        const sl_limits *limits);
+
+/* The files behind `weights` must stay mapped while the model lives. `progress` may be NULL. */
+sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops,
+                            const sl_device *device, const sl_limits *limits,
+                            sl_load_progress *progress, void *user, sl_model **model,
+                            sluice_error *error);
+void sl_model_free(sl_model *model);
+
+/* Advances each span's slot over its tokens. Slots are distinct. Prompts longer than a pass are
+ * cut at multiples of SL_PAGE_TOKENS, so the cuts change no result. On SLUICE_ERR_ARGUMENT and
+ * SLUICE_ERR_CONTEXT no slot has changed. */
+sluice_status sl_model_step(sl_model *model, sl_span *spans, int count, sluice_error *error);
+
+/* Starts a reply in `slot`: the penalties forget the last one and learn the prompt. */
+sluice_status sl_model_begin_reply(sl_model *model, int slot, const int32_t *prompt, int count,
+                                   sluice_error *error);
+
+/* Kernels that the latest decode launched; 0 on the CPU. */
+int sl_model_launches(const sl_model *model);
+
+#endif

@@ -1,0 +1,17 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+
+# sluice_test(NAME SOURCES files... LIBRARIES targets...) adds the cmocka program test_NAME.
+# A program that cannot run on this machine exits with 77, which CTest reports as skipped.
+function(sluice_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(test_${name} ${arg_SOURCES})
+  target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} PkgConfig::cmocka m)
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(part gdn weights backend model text engine cli)
+  add_subdirectory(${part})
+endforeach()
