@@ -1,0 +1,162 @@
+/* Puts a model's weights on a device. Planning and loading walk the same list of tensors. */
+#include "model/loaded.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const sl_backend_ops *ops;
+    sl_backend *backend; /* NULL while planning */
+    size_t done, total;  /* bytes */
+    sl_load_progress *progress;
+    void *user;
+    sluice_status status; /* after a failure, the remaining tensors are passed over */
+    sluice_error *error;
+} weight_walk;
+
+static const sl_vector *add_vector(weight_walk *walk, const float *values, int count) {
+    const sl_vector *vector = NULL;
+    walk->done += walk->ops->vector_bytes(count);
+    if (walk->backend && walk->status == SLUICE_OK)
+        walk->status = walk->ops->load_vector(walk->backend, values, count, &vector, walk->error);
+    return vector;
+}
+
+static const sl_matrix *add_matrix(weight_walk *walk, const sl_stack *stack) {
+    const sl_matrix *matrix = NULL;
+    walk->done += walk->ops->matrix_bytes(stack);
+    if (!walk->backend || walk->status != SLUICE_OK) return NULL;
+    walk->status = walk->ops->load_matrix(walk->backend, stack, &matrix, walk->error);
+    if (walk->status == SLUICE_OK && walk->progress &&
+        !walk->progress(walk->user, walk->done, walk->total))
+        walk->status = sl_fail(walk->error, SLUICE_ERR_CANCELLED, "loading was cancelled");
+    return matrix;
+}
+
+/* `index` counts the layers of this one's kind. */
+static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_layer_weights *weights,
+                          int index) {
+    sl_layer layer = {.is_gdn = weights->is_gdn};
+    layer.mixer_norm = add_vector(walk, weights->mixer_norm, shape->hidden);
+    layer.input = add_matrix(walk, &weights->input);
+    if (layer.is_gdn) {
+        layer.gdn.index = index;
+        layer.gdn.conv = add_vector(walk, weights->conv, sl_gdn_channels(shape) * GDN_CONV_TAPS);
+        layer.gdn.decay_rate = add_vector(walk, weights->decay_rate, shape->gdn.value_heads);
+        layer.gdn.dt_bias = add_vector(walk, weights->dt_bias, shape->gdn.value_heads);
+        layer.gdn.norm = add_vector(walk, weights->gdn_norm, shape->gdn.value_width);
+    } else {
+        layer.attention.index = index;
+        layer.attention.q_norm = add_vector(walk, weights->q_norm, shape->attention.width);
+        layer.attention.k_norm = add_vector(walk, weights->k_norm, shape->attention.width);
+    }
+    layer.output = add_matrix(walk, &weights->output);
+    layer.ffn_norm = add_vector(walk, weights->ffn_norm, shape->hidden);
+    layer.gate_up = add_matrix(walk, &weights->gate_up);
+    layer.down = add_matrix(walk, &weights->down);
+    return layer;
+}
+
+static void add_weights(weight_walk *walk, const sl_weights *weights, sl_model *model) {
+    int gdn_layers = 0, attention_layers = 0;
+    model->embedding = add_matrix(walk, &weights->embedding);
+    for (int i = 0; i < weights->layer_count; i++) {
+        int index = weights->layers[i].is_gdn ? gdn_layers++ : attention_layers++;
+        sl_layer layer = add_layer(walk, &weights->shape, &weights->layers[i], index);
+        if (model->layers) model->layers[i] = layer;
+    }
+    model->final_norm = add_vector(walk, weights->final_norm, weights->shape.hidden);
+    model->head = weights->head.count ? add_matrix(walk, &weights->head) : model->embedding;
+}
+
+sl_memory sl_model_plan(const sl_weights *weights, const sl_backend_ops *ops,
+                        const sl_limits *limits) {
+    weight_walk walk = {.ops = ops};
+    add_weights(&walk, weights, &(sl_model){0});
+    sl_memory memory = {0};
+    ops->plan(&weights->shape, limits, &memory);
+    memory.weights = walk.done;
+    return memory;
+}
+
+static sluice_status check_limits(const sl_limits *limits, sluice_error *error) {
+    if (limits->slots < 1 || limits->slots > SL_MAX_SLOTS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d sequences were asked for; 1 to %d can run",
+                       limits->slots, SL_MAX_SLOTS);
+    if (limits->context < 1 || limits->pages < 1)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the context has no room for a token");
+    if (limits->pass_rows < limits->slots || limits->pass_rows % SL_PAGE_TOKENS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "a pass of %d rows must be a multiple of %d and hold %d sequences",
+                       limits->pass_rows, SL_PAGE_TOKENS, limits->slots);
+    return SLUICE_OK;
+}
+
+static sl_model *new_model(const sl_weights *weights, const sl_limits *limits) {
+    sl_model *model = calloc(1, sizeof *model);
+    if (!model) return NULL;
+    model->shape = weights->shape;
+    model->limits = *limits;
+    model->layer_count = weights->layer_count;
+    model->layers = calloc((size_t)weights->layer_count, sizeof *model->layers);
+    model->runs = calloc((size_t)limits->slots, sizeof *model->runs);
+    model->tokens = calloc((size_t)limits->pass_rows, sizeof *model->tokens);
+    model->outputs = calloc((size_t)limits->pass_rows, sizeof *model->outputs);
+    model->slot_span = calloc((size_t)limits->slots, sizeof(sl_span *));
+    model->seen = calloc((size_t)weights->shape.tokens, sizeof *model->seen);
+    if (model->layers && model->runs && model->tokens && model->outputs && model->slot_span &&
+        model->seen)
+        return model;
+    sl_model_free(model);
+    return NULL;
+}
+
+sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops,
+                            const sl_device *device, const sl_limits *limits,
+                            sl_load_progress *progress, void *user, sl_model **model,
+                            sluice_error *error) {
+    *model = NULL;
+    SL_TRY(check_limits(limits, error));
+    SL_TRY(ops->check_shape(&weights->shape, error));
+    sl_model *loading = new_model(weights, limits);
+    if (!loading) return sl_out_of_memory(error);
+
+    weight_walk walk = {.ops = ops, .progress = progress, .user = user, .error = error};
+    walk.total = sl_model_plan(weights, ops, limits).weights;
+    walk.status =
+        ops->create(device, &weights->shape, limits, walk.total, &loading->backend, error);
+    walk.backend = loading->backend;
+    if (walk.status == SLUICE_OK) add_weights(&walk, weights, loading);
+    if (walk.status == SLUICE_OK)
+        *model = loading;
+    else
+        sl_model_free(loading);
+    return walk.status;
+}
+
+void sl_model_free(sl_model *model) {
+    if (!model) return;
+    if (model->backend) model->backend->ops->destroy(model->backend);
+    free(model->seen);
+    free(model->slot_span);
+    free(model->outputs);
+    free(model->tokens);
+    free(model->runs);
+    free(model->layers);
+    free(model);
+}
+
+sluice_status sl_model_begin_reply(sl_model *model, int slot, const int32_t *prompt, int count,
+                                   sluice_error *error) {
+    if (slot < 0 || slot >= model->limits.slots)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no slot %d", slot);
+    memset(model->seen, 0, (size_t)model->shape.tokens * sizeof *model->seen);
+    for (int i = 0; i < count; i++)
+        if (prompt[i] >= 0 && prompt[i] < model->shape.tokens)
+            model->seen[prompt[i]] = SL_SEEN_IN_PROMPT;
+    return model->backend->ops->set_seen(model->backend, slot, model->seen, error);
+}
+
+int sl_model_launches(const sl_model *model) {
+    return model->backend->ops->launches(model->backend);
+}
