@@ -9,9 +9,9 @@ typedef enum { SL_ROLE_SYSTEM, SL_ROLE_USER, SL_ROLE_ASSISTANT } sl_role;
 
 typedef struct {
     sl_role role;
-    sl_span content;
+    sl_string content;
     /* An assistant's thinking. With `data` NULL it is looked for in `content`, before </think>. */
-    sl_span reasoning;
+    sl_string reasoning;
 } sl_message;
 
 typedef enum {
@@ -45,7 +45,7 @@ sluice_status sl_chat_render(const sl_chat *chat, const sl_message *messages, si
 
 /* For a sequence that has just generated a reply and has not been fed its end token: replaces
  * `prompt` with what closes that reply, adds a user's turn and opens the next reply. */
-sluice_status sl_chat_continue(const sl_chat *chat, sl_span user_content, bool thinking,
+sluice_status sl_chat_continue(const sl_chat *chat, sl_string user_content, bool thinking,
                                sl_prompt *prompt, sluice_error *error);
 
 #endif

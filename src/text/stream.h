@@ -5,7 +5,7 @@
 #define SL_TEXT_STREAM_H
 
 #include "base/error.h"
-#include "text/span.h"
+#include "weights/metadata.h"
 
 enum { SL_MAX_STOPS = 64, SL_MAX_STOP_BYTES = 1024 };
 
@@ -18,10 +18,11 @@ void sl_stream_close(sl_stream *stream);
 
 /* Adds a token's bytes. `ready` receives the text that has become final, which may be empty and
  * is valid until the next call. */
-sluice_status sl_stream_push(sl_stream *stream, sl_span bytes, sl_span *ready, sluice_error *error);
+sluice_status sl_stream_push(sl_stream *stream, sl_string bytes, sl_string *ready,
+                             sluice_error *error);
 
 /* Ends the reply: `ready` receives whatever was still held back. */
-sluice_status sl_stream_finish(sl_stream *stream, sl_span *ready, sluice_error *error);
+sluice_status sl_stream_finish(sl_stream *stream, sl_string *ready, sluice_error *error);
 
 /* True once a stop string has appeared. The text before it has been given out; the string and
  * everything after it are dropped. */

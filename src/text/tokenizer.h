@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "text/span.h"
 #include "weights/source.h"
 
 /* The longest text that one call encodes: some 60 million tokens of prose. */
@@ -34,12 +33,12 @@ void sl_tokenizer_close(sl_tokenizer *tokenizer);
 
 /* Appends the ids of `text`. Text that is not UTF-8 gives SLUICE_ERR_ARGUMENT, with the offset
  * of the first bad byte. On failure `tokens` keeps its count. */
-sluice_status sl_tokenizer_encode(const sl_tokenizer *tokenizer, sl_span text, sl_markers markers,
+sluice_status sl_tokenizer_encode(const sl_tokenizer *tokenizer, sl_string text, sl_markers markers,
                                   sl_tokens *tokens, sluice_error *error);
 
 /* The bytes that a token stands for, which may be part of a character; a marker's are its
  * spelling. Empty for an id that is no token. Valid until the tokenizer is closed. */
-sl_span sl_tokenizer_bytes(const sl_tokenizer *tokenizer, int32_t id);
+sl_string sl_tokenizer_bytes(const sl_tokenizer *tokenizer, int32_t id);
 
 /* Ids below this are tokens. A model's further rows are padding and must never be sampled. */
 int32_t sl_tokenizer_size(const sl_tokenizer *tokenizer);
