@@ -1,0 +1,1 @@
+"""Writing, converting and checking Qwen models. Only `reference` needs PyTorch."""

@@ -1,0 +1,146 @@
+"""The sizes of a model, and the tensors that follow from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+CONV_TAPS = 4
+MROPE_SECTIONS = (11, 11, 10)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A dense model: `qwen35` if it has GDN heads, otherwise `qwen3`."""
+
+    layers: int
+    hidden: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    vocab: int
+    key_heads: int = 0
+    value_heads: int = 0
+    head_width: int = 256
+    rotary_width: int = 64
+    gdn_width: int = 128
+    attention_interval: int = 4
+    context: int = 262144
+    rope_base: float = 1e7
+    norm_epsilon: float = 1e-6
+    tied: bool = False
+    mtp: bool = False
+
+    @property
+    def hybrid(self) -> bool:
+        return self.key_heads > 0
+
+    @property
+    def architecture(self) -> str:
+        return "qwen35" if self.hybrid else "qwen3"
+
+    @property
+    def gdn_keys(self) -> int:
+        return self.key_heads * self.gdn_width
+
+    @property
+    def gdn_values(self) -> int:
+        return self.value_heads * self.gdn_width
+
+    def is_attention(self, layer: int) -> bool:
+        """Layer number `layers` is the MTP layer, which always attends."""
+        return not self.hybrid or layer == self.layers or (layer + 1) % self.attention_interval == 0
+
+
+_REAL_VOCAB = 248320
+_TINY = Shape(4, hidden=256, ffn=512, heads=4, kv_heads=2, vocab=512, key_heads=2, value_heads=6)
+SHAPES = {
+    "tiny": _TINY,
+    "tiny-qwen3": replace(
+        _TINY, key_heads=0, value_heads=0, head_width=128, rotary_width=128, rope_base=1e6
+    ),
+    "0.8B": Shape(24, 1024, 3584, 8, 2, _REAL_VOCAB, key_heads=16, value_heads=16, tied=True),
+    "9B": Shape(32, 4096, 12288, 16, 4, _REAL_VOCAB, key_heads=16, value_heads=32),
+    "27B": Shape(64, 5120, 17408, 24, 4, _REAL_VOCAB, key_heads=16, value_heads=48),
+}
+
+
+class Slot(NamedTuple):
+    """A tensor's place in a model. `role` is its GGUF name without layer and ".weight"."""
+
+    layer: int | None
+    role: str
+    dims: tuple[int, ...]  # contiguous dimension last
+
+    @property
+    def name(self) -> str:
+        prefix = "" if self.layer is None else f"blk.{self.layer}."
+        return prefix + self.role + ("" if self.role in ("ssm_a", "ssm_dt.bias") else ".weight")
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether a file may store it in a type narrower than F32."""
+        return len(self.dims) == 2 and self.role != "ssm_conv1d"
+
+
+def slots(shape: Shape) -> Iterator[Slot]:
+    """Every tensor of the model, in file order."""
+    yield Slot(None, "token_embd", (shape.vocab, shape.hidden))
+    yield Slot(None, "output_norm", (shape.hidden,))
+    if not shape.tied:
+        yield Slot(None, "output", (shape.vocab, shape.hidden))
+    for layer in range(shape.layers + shape.mtp):
+        roles = _attention(shape) if shape.is_attention(layer) else _gdn(shape)
+        roles |= _feed_forward(shape)
+        if layer == shape.layers:
+            roles |= _mtp(shape)
+        yield from (Slot(layer, role, dims) for role, dims in roles.items())
+
+
+_Roles = dict[str, tuple[int, ...]]
+
+
+def _attention(shape: Shape) -> _Roles:
+    outputs, keys = shape.heads * shape.head_width, shape.kv_heads * shape.head_width
+    return {
+        "attn_norm": (shape.hidden,),
+        "attn_q": (2 * outputs if shape.hybrid else outputs, shape.hidden),
+        "attn_k": (keys, shape.hidden),
+        "attn_v": (keys, shape.hidden),
+        "attn_q_norm": (shape.head_width,),
+        "attn_k_norm": (shape.head_width,),
+        "attn_output": (shape.hidden, outputs),
+    }
+
+
+def _gdn(shape: Shape) -> _Roles:
+    channels = 2 * shape.gdn_keys + shape.gdn_values
+    return {
+        "attn_norm": (shape.hidden,),
+        "attn_qkv": (channels, shape.hidden),
+        "attn_gate": (shape.gdn_values, shape.hidden),
+        "ssm_alpha": (shape.value_heads, shape.hidden),
+        "ssm_beta": (shape.value_heads, shape.hidden),
+        "ssm_conv1d": (channels, CONV_TAPS),
+        "ssm_dt.bias": (shape.value_heads,),
+        "ssm_a": (shape.value_heads,),
+        "ssm_norm": (shape.gdn_width,),
+        "ssm_out": (shape.hidden, shape.gdn_values),
+    }
+
+
+def _feed_forward(shape: Shape) -> _Roles:
+    return {
+        "post_attention_norm" if shape.hybrid else "ffn_norm": (shape.hidden,),
+        "ffn_gate": (shape.ffn, shape.hidden),
+        "ffn_up": (shape.ffn, shape.hidden),
+        "ffn_down": (shape.hidden, shape.ffn),
+    }
+
+
+def _mtp(shape: Shape) -> _Roles:
+    return {
+        "nextn.eh_proj": (shape.hidden, 2 * shape.hidden),
+        "nextn.enorm": (shape.hidden,),
+        "nextn.hnorm": (shape.hidden,),
+        "nextn.shared_head_norm": (shape.hidden,),
+    }

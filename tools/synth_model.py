@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Writes a model with random weights, for benchmarks and tests.
+
+0.8B, 9B and 27B have the real models' shapes and, by default, the per-tensor types of their
+published Q4_K_M files. The speed of a dense model does not depend on the values of its weights.
+"""
+
+import argparse
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from modelkit.folder import write_folder
+from modelkit.gguf_file import write_gguf
+from modelkit.mixes import MIXES
+from modelkit.shape import SHAPES, Shape
+from modelkit.synthetic import Activations, synthesize
+
+DEFAULT_MIXES = {"0.8B": "q4_k_m", "9B": "q4_k_m", "27B": "q4_k_m-3.6"}
+SIZES = {field.name: field.type for field in fields(Shape)}
+
+
+def size(text: str) -> tuple[str, Any]:
+    """Parses one NAME=VALUE of --set."""
+    name, _, value = text.partition("=")
+    if name not in SIZES:
+        raise argparse.ArgumentTypeError(f"unknown size {name!r}")
+    if SIZES[name] is float:
+        return name, float(value)
+    return name, bool(int(value)) if SIZES[name] is bool else int(value)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("shape", choices=SHAPES)
+    add("out", type=Path, help="a .gguf file; any other name becomes a Hugging Face folder")
+    add("--mix", choices=MIXES, help="types of the matrices (f32 for the tiny shapes)")
+    add("--seed", type=int, default=1)
+    add("--set", type=size, nargs="+", default=[], metavar="NAME=VALUE", help=", ".join(SIZES))
+    add("--split", type=int, default=0, metavar="N", help="put at most N tensors in a file")
+    add("--multimodal", action="store_true", help="give a folder a vision tower and nested names")
+    add(
+        "--activations",
+        type=Activations,
+        choices=list(Activations),
+        default=Activations.NORMAL,
+        help="large: they pass 1e5 in every stage; spiked: in two residual channels",
+    )
+    return parser
+
+
+def main() -> None:
+    parser = make_parser()
+    options = parser.parse_args()
+    shape = replace(SHAPES[options.shape], **dict(options.set))
+    mix = options.mix or DEFAULT_MIXES.get(options.shape, "f32")
+    try:
+        model = synthesize(shape, mix, options.seed, options.activations)
+        if options.out.suffix == ".gguf":
+            print(write_gguf(model, options.out, options.split))
+        else:
+            print(write_folder(model, options.out, options.split, options.multimodal))
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")
+
+
+if __name__ == "__main__":
+    main()
