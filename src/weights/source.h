@@ -28,12 +28,14 @@ typedef struct {
     uint64_t dims[SL_MAX_RANK]; /* the contiguous dimension first, in either format */
     bool decodable;
     sl_type type;     /* if decodable */
-    const void *data; /* if decodable: all of its bytes lie inside the file */
+    const void *data; /* if decodable: `bytes` inside the file, shared with no other tensor */
+    size_t bytes;
 } sl_stored_tensor;
 
 typedef struct sl_source sl_source;
 
-/* `path` is a GGUF file, the first of a split set, or a folder. It reads only the headers. */
+/* `path` is a GGUF file, the first of a split set, or a folder. It reads only the headers.
+ * A folder without weights opens with no tensors, since its tokenizer may be all that is wanted. */
 sluice_status sl_source_open(const char *path, sl_source **source, sluice_error *error);
 void sl_source_close(sl_source *source);
 
@@ -53,7 +55,7 @@ sl_value sl_source_value(const sl_source *source, const char *key);
 
 /* Parses a JSON object in the folder, such as "config.json" or "tokenizer.json". The caller owns
  * `*json` (json_decref). A missing file is no error and gives NULL, as every name does for GGUF.
- * Strings may hold NULs. */
+ * Strings may hold NULs. In a file with an integer beyond 64 bits, every number is a real. */
 sluice_status sl_source_json(const sl_source *source, const char *name, json_t **json,
                              sluice_error *error);
 
