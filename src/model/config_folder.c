@@ -1,0 +1,187 @@
+/* The configuration in a Hugging Face folder's config.json, as transformers reads it. */
+#include "base/sizes.h"
+#include "model/config.h"
+
+#include <math.h>
+#include <string.h>
+
+static const double DEFAULT_ROTARY_FRACTION = 0.25;
+
+static const sl_setting_key common_keys[] = {
+    {SL_SET_LAYERS, "num_hidden_layers"},
+    {SL_SET_HIDDEN, "hidden_size"},
+    {SL_SET_FFN, "intermediate_size"},
+    {SL_SET_VOCABULARY, "vocab_size"},
+    {SL_SET_CONTEXT, "max_position_embeddings"},
+    {SL_SET_EPSILON, "rms_norm_eps"},
+    {SL_SET_HEADS, "num_attention_heads"},
+    {SL_SET_KV_HEADS, "num_key_value_heads"},
+    {SL_SET_HEAD_WIDTH, "head_dim"},
+};
+
+static const sl_setting_key gdn_keys[] = {
+    {SL_SET_KEY_HEADS, "linear_num_key_heads"},   {SL_SET_VALUE_HEADS, "linear_num_value_heads"},
+    {SL_SET_KEY_WIDTH, "linear_key_head_dim"},    {SL_SET_VALUE_WIDTH, "linear_value_head_dim"},
+    {SL_SET_CONV_TAPS, "linear_conv_kernel_dim"},
+};
+
+typedef struct {
+    const json_t *whole; /* the file */
+    const json_t *text;  /* the language model's part of it, which may be all */
+    sl_config *config;
+    sluice_error *error;
+} reader;
+
+/* Python's None means the same as a missing key. */
+static const json_t *member(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static const json_t *either(const json_t *first, const json_t *second) {
+    return first ? first : second;
+}
+
+static double number_or(const json_t *value, double fallback) {
+    if (!value) return fallback;
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static const char *text_or(const json_t *value, const char *fallback) {
+    if (!value) return fallback;
+    return json_is_string(value) ? json_string_value(value) : "(not a string)";
+}
+
+static bool is_set(const json_t *value) {
+    return value && !json_is_false(value);
+}
+
+static bool equal(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+static sluice_status refuse(const reader *in, const char *key, const char *feature) {
+    return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                          "%s asks for %s, which is not supported", key, feature);
+}
+
+static sluice_status read_settings(const reader *in, const sl_setting_key *keys, size_t count) {
+    for (const sl_setting_key *row = keys; row < keys + count; row++)
+        SL_TRY(sl_config_set(in->config, row->setting, row->key,
+                             number_or(member(in->text, row->key), NAN), in->error));
+    return SLUICE_OK;
+}
+
+static sluice_status read_architecture(const reader *in) {
+    const char *type = text_or(member(in->whole, "model_type"), "");
+    in->config->hybrid = equal(type, "qwen3_5") || equal(type, "qwen3_5_text");
+    in->config->architecture = in->config->hybrid ? "qwen35" : "qwen3";
+    if (in->config->hybrid || equal(type, "qwen3")) return SLUICE_OK;
+    return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                          "model_type \"%.64s\" is not a supported architecture; Sluice runs the "
+                          "dense models qwen3_5, qwen3_5_text and qwen3",
+                          type);
+}
+
+static sluice_status refuse_variants(const reader *in) {
+    static const char quantized[] = "quantization_config";
+    if (member(in->whole, quantized) || member(in->text, quantized))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                              "%s marks a quantized checkpoint, which is not supported; use the "
+                              "original or a GGUF file",
+                              quantized);
+    if (is_set(member(in->text, "attention_bias")))
+        return refuse(in, "attention_bias", "attention with biases");
+    if (is_set(member(in->text, "use_sliding_window")))
+        return refuse(in, "use_sliding_window", "a sliding window");
+    const char *activation = text_or(member(in->text, "hidden_act"), "silu");
+    if (equal(activation, "silu") || equal(activation, "swish")) return SLUICE_OK;
+    return refuse(in, "hidden_act", activation);
+}
+
+/* Older files keep the base and the fraction beside the other keys, and call the group
+ * rope_scaling. */
+static sluice_status read_rope(const reader *in) {
+    const char *group =
+        json_object_size(member(in->text, "rope_scaling")) ? "rope_scaling" : "rope_parameters";
+    const json_t *rope = member(in->text, group);
+    const char *type = text_or(either(member(rope, "rope_type"), member(rope, "type")), "default");
+    if (!equal(type, "default"))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                              "%s asks for %.64s rope scaling, which is not supported", group,
+                              type);
+
+    static const char base_key[] = "rope_theta", fraction_key[] = "partial_rotary_factor";
+    const json_t *base = either(member(rope, base_key), member(in->text, base_key));
+    SL_TRY(sl_config_set(in->config, SL_SET_ROPE_BASE, base_key, number_or(base, NAN), in->error));
+
+    double width = in->config->values[SL_SET_HEAD_WIDTH];
+    if (!in->config->hybrid)
+        return sl_config_set(in->config, SL_SET_ROTARY_WIDTH, "head_dim", width, in->error);
+    const json_t *fraction = either(member(rope, fraction_key), member(in->text, fraction_key));
+    return sl_config_set(in->config, SL_SET_ROTARY_WIDTH, "head_dim * partial_rotary_factor",
+                         floor(width * number_or(fraction, DEFAULT_ROTARY_FRACTION)), in->error);
+}
+
+static sluice_status read_layer_kinds(const reader *in) {
+    static const char types_key[] = "layer_types", interval_key[] = "full_attention_interval";
+    sl_config *config = in->config;
+    const json_t *types = member(in->text, types_key);
+    if (!types && !config->hybrid) return SLUICE_OK;
+    if (!types)
+        return sl_config_interleave(
+            config, interval_key,
+            number_or(member(in->text, interval_key), SL_DEFAULT_ATTENTION_INTERVAL), in->error);
+
+    int layers = sl_config_get(config, SL_SET_LAYERS);
+    if (json_array_size(types) < (size_t)layers)
+        return sl_config_fail(config, in->error, SLUICE_ERR_FORMAT,
+                              "%s needs an entry for each of the %d layers", types_key, layers);
+    for (int layer = 0; layer < layers; layer++) {
+        const char *type = text_or(json_array_get(types, (size_t)layer), "");
+        config->is_gdn[layer] = config->hybrid && equal(type, "linear_attention");
+        if (!config->is_gdn[layer] && !equal(type, "full_attention"))
+            return refuse(in, types_key, type);
+    }
+    return SLUICE_OK;
+}
+
+static sluice_status read_config(const reader *in) {
+    static const char tied[] = "tie_word_embeddings";
+    in->config->head_may_be_tied =
+        is_set(member(in->whole, tied)) || is_set(member(in->text, tied));
+    in->config->pairing = GDN_PAIRING_GROUPED;
+    SL_TRY(read_architecture(in));
+    SL_TRY(refuse_variants(in));
+    SL_TRY(read_settings(in, common_keys, SL_COUNT(common_keys)));
+    SL_TRY(read_rope(in));
+    SL_TRY(read_layer_kinds(in));
+    if (!sl_config_gdn_layers(in->config)) return SLUICE_OK;
+    return read_settings(in, gdn_keys, SL_COUNT(gdn_keys));
+}
+
+static int count_mtp_layers(const sl_source *source) {
+    for (int count = 0;; count++) {
+        char name[SL_MAX_TENSOR_NAME];
+        (void)snprintf(name, sizeof name, "mtp.layers.%d.input_layernorm.weight", count);
+        if (!sl_source_tensor(source, name)) return count;
+    }
+}
+
+sluice_status sl_config_from_folder(const sl_source *source, sl_config *config,
+                                    sluice_error *error) {
+    json_t *whole;
+    SL_TRY(sl_source_json(source, "config.json", &whole, error));
+    if (!whole)
+        return sl_fail(error, SLUICE_ERR_IO,
+                       "%s: has no config.json; give a Hugging Face model's folder or a .gguf file",
+                       sl_source_path(source));
+    const reader in = {whole, either(member(whole, "text_config"), whole), config, error};
+    sluice_status status = read_config(&in);
+    json_decref(whole);
+    config->mtp_layers = count_mtp_layers(source);
+    if (status != SLUICE_OK || sl_source_bytes(source)) return status;
+    return sl_fail(error, SLUICE_ERR_IO,
+                   "%s: has neither model.safetensors nor model.safetensors.index.json",
+                   sl_source_path(source));
+}

@@ -1,0 +1,198 @@
+/* The configuration in a GGUF file's metadata, as llama.cpp's and Ollama's converters write it. */
+#include "base/sizes.h"
+#include "model/config.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { QUOTED_BYTES = 64 };
+
+static const sl_setting_key common_keys[] = {
+    {SL_SET_LAYERS, "block_count"},
+    {SL_SET_HIDDEN, "embedding_length"},
+    {SL_SET_FFN, "feed_forward_length"},
+    {SL_SET_CONTEXT, "context_length"},
+    {SL_SET_EPSILON, "attention.layer_norm_rms_epsilon"},
+    {SL_SET_HEADS, "attention.head_count"},
+    {SL_SET_KV_HEADS, "attention.head_count_kv"},
+    {SL_SET_HEAD_WIDTH, "attention.key_length"},
+    {SL_SET_ROPE_BASE, "rope.freq_base"},
+};
+
+static const sl_setting_key gdn_keys[] = {
+    {SL_SET_KEY_HEADS, "ssm.group_count"},
+    {SL_SET_VALUE_HEADS, "ssm.time_step_rank"},
+    {SL_SET_KEY_WIDTH, "ssm.state_size"},
+    {SL_SET_CONV_TAPS, "ssm.conv_kernel"},
+};
+
+typedef struct {
+    const sl_source *source;
+    sl_config *config;
+    sluice_error *error;
+} reader;
+
+typedef struct {
+    char key[SL_MAX_KEY];
+    sl_value value;
+} entry;
+
+static entry look_up(const reader *in, const char *name) {
+    entry found;
+    (void)snprintf(found.key, sizeof found.key, "%s.%s", in->config->architecture, name);
+    found.value = sl_source_value(in->source, found.key);
+    return found;
+}
+
+/* An array has an item per layer, with 0 where the setting does not apply; the rest must agree. */
+static double number_or(sl_value value, double fallback) {
+    if (!value.data) return fallback;
+    double number = 0;
+    if (value.type != SL_VALUE_ARRAY) return sl_value_real(value, &number) ? number : NAN;
+    for (sl_value item; sl_value_next(&value, &item);) {
+        double own;
+        if (!sl_value_real(item, &own) || (own != 0 && number != 0 && own != number)) return NAN;
+        if (own != 0) number = own;
+    }
+    return number;
+}
+
+static sluice_status read_settings(const reader *in, const sl_setting_key *keys, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        entry found = look_up(in, keys[i].key);
+        double number = number_or(found.value, NAN);
+        if (found.value.count && isnan(number))
+            return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                                  "%s must be the same number in every layer", found.key);
+        SL_TRY(sl_config_set(in->config, keys[i].setting, found.key, number, in->error));
+    }
+    return SLUICE_OK;
+}
+
+static sluice_status read_architecture(const reader *in) {
+    static const char key[] = "general.architecture";
+    sl_string name;
+    if (!sl_value_string(sl_source_value(in->source, key), &name))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
+                              "%s is missing or is not a string", key);
+    in->config->hybrid = sl_string_is(name, "qwen35");
+    in->config->architecture = in->config->hybrid ? "qwen35" : "qwen3";
+    if (sl_string_is(name, in->config->architecture)) return SLUICE_OK;
+    return sl_config_fail(
+        in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+        "architecture \"%.*s\" is not supported; Sluice runs the dense models qwen35 and qwen3",
+        (int)SL_MIN(name.size, QUOTED_BYTES), name.data);
+}
+
+static sluice_status refuse_unless(const reader *in, const char *name, double plain,
+                                   const char *feature) {
+    entry found = look_up(in, name);
+    if (number_or(found.value, plain) == plain) return SLUICE_OK;
+    return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                          "%s asks for %s, which is not supported", found.key, feature);
+}
+
+static sluice_status refuse_rope_scaling(const reader *in) {
+    entry found = look_up(in, "rope.scaling.type");
+    sl_string type = {"linear", strlen("linear")}; /* what a factor alone means */
+    sl_value_string(found.value, &type);
+    if (sl_string_is(type, "none")) return SLUICE_OK;
+    if (!sl_string_is(type, "linear"))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                              "%s asks for %.*s rope scaling, which is not supported", found.key,
+                              (int)SL_MIN(type.size, QUOTED_BYTES), type.data);
+    return refuse_unless(in, "rope.scaling.factor", 1, "rope scaling");
+}
+
+static sluice_status read_rotary_width(const reader *in) {
+    entry found = look_up(in, "rope.dimension_count");
+    double width = number_or(found.value, in->config->values[SL_SET_HEAD_WIDTH]);
+    return sl_config_set(in->config, SL_SET_ROTARY_WIDTH, found.key, width, in->error);
+}
+
+static sluice_status read_vocabulary(const reader *in) {
+    static const char name[] = "token_embd.weight";
+    const sl_stored_tensor *table = sl_source_tensor(in->source, name);
+    if (!table || table->rank < 2)
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
+                              "tensor %s is missing or is not a matrix", name);
+    return sl_config_set(in->config, SL_SET_VOCABULARY, "the row count of token_embd.weight",
+                         (double)table->dims[1], in->error);
+}
+
+static bool block_has(const reader *in, int block, const char *role) {
+    char name[SL_MAX_TENSOR_NAME];
+    (void)snprintf(name, sizeof name, "blk.%d.%s.weight", block, role);
+    return sl_source_tensor(in->source, name) != NULL;
+}
+
+/* block_count includes the MTP blocks. Tools that add or strip them leave stale keys behind, so the
+ * tensors decide, and the key only excuses blocks that are not there. */
+static void separate_mtp(const reader *in) {
+    static const char mtp_role[] = "nextn.eh_proj";
+    double declared = number_or(look_up(in, "nextn_predict_layers").value, 0);
+    int blocks = sl_config_get(in->config, SL_SET_LAYERS), layers = blocks;
+    for (; layers > 1; layers--) {
+        bool stripped = blocks - layers < declared && !block_has(in, layers - 1, "attn_norm");
+        if (!stripped && !block_has(in, layers - 1, mtp_role)) break;
+    }
+    in->config->values[SL_SET_LAYERS] = layers;
+    while (block_has(in, layers + in->config->mtp_layers, mtp_role)) in->config->mtp_layers++;
+}
+
+static sluice_status read_layer_marks(const reader *in, entry marks, bool zero_is_gdn) {
+    int layers = sl_config_get(in->config, SL_SET_LAYERS);
+    for (int layer = 0; layer < layers; layer++) {
+        sl_value item;
+        int64_t mark;
+        if (!sl_value_next(&marks.value, &item) || !sl_value_integer(item, &mark))
+            return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
+                                  "%s needs an entry for each of the %d layers", marks.key, layers);
+        in->config->is_gdn[layer] = (mark == 0) == zero_is_gdn;
+    }
+    return SLUICE_OK;
+}
+
+static bool has_zero(sl_value array) {
+    for (sl_value item; sl_value_next(&array, &item);)
+        if (number_or(item, NAN) == 0) return true;
+    return false;
+}
+
+static sluice_status read_layer_kinds(const reader *in) {
+    entry flags = look_up(in, "attention.recurrent_layers");
+    if (flags.value.data) return read_layer_marks(in, flags, false);
+    entry kv_heads = look_up(in, "attention.head_count_kv");
+    if (has_zero(kv_heads.value)) return read_layer_marks(in, kv_heads, true);
+    entry interval = look_up(in, "full_attention_interval");
+    return sl_config_interleave(in->config, interval.key,
+                                number_or(interval.value, SL_DEFAULT_ATTENTION_INTERVAL),
+                                in->error);
+}
+
+static sluice_status read_gdn(const reader *in) {
+    /* llama.cpp's converter reorders the value heads without saying so. */
+    bool reordered = number_or(look_up(in, "ssm.v_head_reordered").value, true) != 0;
+    in->config->pairing = reordered ? GDN_PAIRING_TILED : GDN_PAIRING_GROUPED;
+    SL_TRY(read_settings(in, gdn_keys, SL_COUNT(gdn_keys)));
+    double outputs = number_or(look_up(in, "ssm.inner_size").value, NAN);
+    return sl_config_set(in->config, SL_SET_VALUE_WIDTH, "qwen35.ssm.inner_size per value head",
+                         outputs / in->config->values[SL_SET_VALUE_HEADS], in->error);
+}
+
+sluice_status sl_config_from_gguf(const sl_source *source, sl_config *config, sluice_error *error) {
+    const reader in = {source, config, error};
+    config->head_may_be_tied = true;
+    SL_TRY(read_architecture(&in));
+    SL_TRY(refuse_unless(&in, "expert_count", 0, "a mixture of experts"));
+    SL_TRY(refuse_unless(&in, "attention.sliding_window", 0, "a sliding window"));
+    SL_TRY(refuse_unless(&in, "attention.causal", true, "attention to later tokens"));
+    SL_TRY(refuse_rope_scaling(&in));
+    SL_TRY(read_settings(&in, common_keys, SL_COUNT(common_keys)));
+    SL_TRY(read_rotary_width(&in));
+    SL_TRY(read_vocabulary(&in));
+    if (!config->hybrid) return SLUICE_OK;
+    separate_mtp(&in);
+    SL_TRY(read_layer_kinds(&in));
+    return sl_config_gdn_layers(config) ? read_gdn(&in) : SLUICE_OK;
+}
