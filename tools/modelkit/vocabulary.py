@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
@@ -58,6 +59,11 @@ def byte_level(model: models.BPE, hybrid: bool = True) -> Tokenizer:
     )
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
+
+
+def read_vocabulary(tokenizer_json: dict[str, Any]) -> Vocabulary:
+    ids, merges = tokenizer_json["model"]["vocab"], tokenizer_json["model"]["merges"]
+    return Vocabulary(sorted(ids, key=ids.get), [(left, right) for left, right in merges])
 
 
 def made_up_vocabulary(size: int) -> Vocabulary:

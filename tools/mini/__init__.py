@@ -1,0 +1,1 @@
+"""The text, network and training loop of the bundled model."""
