@@ -1,6 +1,22 @@
-/* libsluice: runs Qwen's hybrid Gated DeltaNet models on a GPU or a CPU. */
+/* libsluice: runs Qwen's hybrid Gated DeltaNet models on a GPU or a CPU.
+ *
+ * An engine is a model loaded on a device. A sequence is one text or conversation on an engine:
+ * give it a prompt, then pull the reply from it a piece at a time. To cancel, stop pulling.
+ *
+ * Structs:  set `size` to sizeof the struct and zero what you do not use. Later versions only add
+ *           members at the end, so a program keeps working with a newer library. A member that an
+ *           older library does not know must be zero, or the call is refused.
+ * Errors:   a call that fails returns its status and fills `error`, which may be NULL. The
+ *           library never prints and never exits.
+ * Memory:   what a call is given is needed only until it returns.
+ * Threads:  calls on one engine and its sequences must not overlap. Engines are independent.
+ * Text:     UTF-8. */
 #ifndef SLUICE_H
 #define SLUICE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -26,6 +42,140 @@ typedef struct {
     sluice_status status;
     char message[1020];
 } sluice_error;
+
+/* The library's version, as "MAJOR.MINOR.PATCH". */
+SLUICE_API const char *sluice_version(void);
+
+/* Engines */
+
+typedef struct sluice_engine sluice_engine;
+
+typedef struct {
+    size_t size;
+    const char *device; /* "cpu", "cuda" or "cuda:N"; NULL or "auto" takes a usable GPU if any */
+    const char *simd;   /* a set of CPU kernels to force; NULL takes the best */
+    int threads;        /* on the CPU; 0 takes one per usable core */
+    int context;        /* most tokens in a sequence; 0 takes up to 32,768, as memory allows */
+    int sequences;      /* open at once; 0 is 1. Between them they hold `context` tokens */
+
+    /* Called only during sluice_open, with `user`. Either may be NULL. */
+    void (*log)(void *user, const char *line);               /* the memory plan, and warnings */
+    bool (*progress)(void *user, size_t done, size_t total); /* bytes loaded; false cancels */
+    void *user;
+} sluice_options;
+
+/* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is
+ * planned, checked and taken here. `options` may be NULL. The files must not change until
+ * sluice_close. */
+SLUICE_API sluice_status sluice_open(const char *path, const sluice_options *options,
+                                     sluice_engine **engine, sluice_error *error);
+
+/* Also closes the sequences that are still open. NULL is allowed. */
+SLUICE_API void sluice_close(sluice_engine *engine);
+
+/* The most tokens that a sequence can hold, prompts and replies together. */
+SLUICE_API int sluice_context(const sluice_engine *engine);
+
+/* The token ids of `length` bytes of text. With `special`, markers such as <|im_start|> become
+ * their own tokens; without, they are text like any other. Release `*tokens` with free(). */
+SLUICE_API sluice_status sluice_tokenize(sluice_engine *engine, const char *text, size_t length,
+                                         bool special, int32_t **tokens, size_t *count,
+                                         sluice_error *error);
+
+/* Requests */
+
+/* Whether the model reasons before it answers a chat. */
+typedef enum {
+    SLUICE_THINK_DEFAULT = 0, /* as the model's template has it */
+    SLUICE_THINK_ON = 1,
+    SLUICE_THINK_OFF = 2
+} sluice_thinking;
+
+/* How a token is drawn: penalties, then temperature, top_k, top_p and min_p in that order. The
+ * same seed, settings and prompt give the same reply on the same device. Zero is not the default
+ * here: start from sluice_default_sampling. */
+typedef struct {
+    size_t size;
+    uint64_t seed;
+    float temperature;        /* 0 to 100; 0 takes the best token */
+    int top_k;                /* keeps this many of the best tokens; 0 keeps all */
+    float top_p;              /* keeps the fewest best with this share of the weight; (0, 1] */
+    float min_p;              /* drops tokens below this fraction of the best weight; [0, 1] */
+    float presence_penalty;   /* taken from the logit of a token that the reply has used */
+    float frequency_penalty;  /* the same for each use; both are from -100 to 100 */
+    float repetition_penalty; /* scales the logits of all tokens so far; 0.01 to 100; 1 is none */
+} sluice_sampling;
+
+typedef struct {
+    size_t size;
+    const char *role; /* "system", "user" or "assistant" */
+    const char *content;
+} sluice_message;
+
+/* A prompt is either `messages`, which go through the model's chat template, or `tokens`. */
+typedef struct {
+    size_t size;
+    const sluice_message *messages;
+    size_t message_count;
+    const int32_t *tokens;
+    size_t token_count;
+
+    const sluice_sampling *sampling; /* NULL takes sluice_default_sampling */
+    const char *const *stops;        /* the reply ends before the first of these texts */
+    size_t stop_count;
+    sluice_thinking thinking; /* for messages */
+    int max_tokens;           /* of the reply; 0 is no cap */
+    bool ignore_end;          /* go on past the model's end tokens */
+} sluice_request;
+
+/* Fills `sampling`, whose `size` is set, with what the model recommends for `request` and with a
+ * fresh seed. Of the request it heeds only `thinking` and whether there are messages: a prompt of
+ * tokens gets no penalties. */
+SLUICE_API sluice_status sluice_default_sampling(const sluice_engine *engine,
+                                                 const sluice_request *request,
+                                                 sluice_sampling *sampling, sluice_error *error);
+
+/* Sequences */
+
+typedef struct sluice_sequence sluice_sequence;
+
+/* Starts an empty sequence. SLUICE_ERR_MEMORY when `sequences` are open already. A sequence's
+ * replies do not depend on what the others do. */
+SLUICE_API sluice_status sluice_sequence_open(sluice_engine *engine, sluice_sequence **sequence,
+                                              sluice_error *error);
+
+/* NULL is allowed. */
+SLUICE_API void sluice_sequence_close(sluice_sequence *sequence);
+
+/* Adds a prompt after all that the sequence holds, and starts its reply; a reply in progress ends
+ * where it stands, and an end token is not kept. So the next turn of a chat passes one message,
+ * the user's, and nothing is read twice. The work is left to sluice_next. A refused request
+ * changes nothing. */
+SLUICE_API sluice_status sluice_prompt(sluice_sequence *sequence, const sluice_request *request,
+                                       sluice_error *error);
+
+typedef enum {
+    SLUICE_UNFINISHED = 0,
+    SLUICE_FINISH_END = 1,    /* the model gave an end token */
+    SLUICE_FINISH_STOP = 2,   /* one of `stops` appeared */
+    SLUICE_FINISH_LENGTH = 3, /* the reply reached `max_tokens` */
+    SLUICE_FINISH_CONTEXT = 4 /* there is no room for another token */
+} sluice_finish;
+
+typedef struct {
+    size_t size;
+    const char *text; /* whole characters, if any, then a NUL; valid until the next call */
+    size_t length;    /* of `text`, in bytes */
+    int32_t token;    /* the token drawn, an end token too; -1 when the piece has none */
+    int prompt_read, prompt_tokens; /* progress through this request's prompt */
+    sluice_finish finish;           /* other than SLUICE_UNFINISHED on a reply's last piece */
+} sluice_piece;
+
+/* Does one short step, reading part of the prompt or drawing a token, and fills `piece`, whose
+ * `size` is set. Call it until `finish` says why the reply ended. A step that fails leaves the
+ * sequence empty. */
+SLUICE_API sluice_status sluice_next(sluice_sequence *sequence, sluice_piece *piece,
+                                     sluice_error *error);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,23 @@
+/* Everything that a model's files say, before any device is involved. */
+#ifndef SL_ENGINE_CHECKPOINT_H
+#define SL_ENGINE_CHECKPOINT_H
+
+#include "engine/sampling.h"
+#include "model/weights.h"
+#include "text/chat.h"
+
+typedef struct {
+    sl_source *source;
+    sl_weights weights; /* shape.tokens is the tokenizer's count */
+    sl_tokenizer *tokenizer;
+    sl_chat chat;
+    sl_sampling_defaults sampling;
+} sl_checkpoint;
+
+/* Reads headers and the vocabulary, but no matrix. After a failure `*checkpoint` is zeroed. */
+sluice_status sl_checkpoint_open(const char *path, sl_checkpoint *checkpoint, sluice_error *error);
+
+/* Zeroes `*checkpoint`. A zeroed one is fine. */
+void sl_checkpoint_close(sl_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,64 @@
+#include "engine/device.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static sluice_status use(const sl_backend_ops *ops, const sl_shape *shape, sl_target *target,
+                         sluice_error *error) {
+    target->ops = ops;
+    SL_TRY(ops->probe(&target->device, &target->info, error));
+    return ops->check_shape(shape, error);
+}
+
+static sluice_status use_cuda(const sl_shape *shape, sl_target *target, sluice_error *error) {
+#ifdef SLUICE_HAS_CUDA
+    return use(&sl_cuda_backend, shape, target, error);
+#else
+    (void)shape, (void)target;
+    return sl_fail(error, SLUICE_ERR_DEVICE,
+                   "this build has no CUDA support; build again with the CUDA toolkit installed");
+#endif
+}
+
+/* Asked of the kernel and not of CUDA, which cannot tell a missing GPU from a broken set-up. */
+static bool machine_has_gpu(void) {
+    return access("/dev/nvidiactl", F_OK) == 0;
+}
+
+static sluice_status use_best(const sl_shape *shape, sl_target *target, sluice_error *error) {
+    sluice_error why = {0};
+    if (use_cuda(shape, target, &why) == SLUICE_OK) return SLUICE_OK;
+    if (why.status != SLUICE_ERR_DEVICE || machine_has_gpu())
+        sl_error_set(&target->avoided, why.status, "not using the GPU: %s", why.message);
+    return use(&sl_cpu_backend, shape, target, error);
+}
+
+/* Reads "cuda" or "cuda:N". */
+static bool names_gpu(const char *name, int *index) {
+    static const char prefix[] = "cuda:";
+    if (strcmp(name, "cuda") == 0) return true;
+    if (strncmp(name, prefix, strlen(prefix)) != 0) return false;
+    const char *digits = name + strlen(prefix);
+    char *end = NULL;
+    long number = strtol(digits, &end, 10);
+    if (!isdigit((unsigned char)*digits) || *end || number > INT_MAX) return false;
+    *index = (int)number;
+    return true;
+}
+
+sluice_status sl_target_choose(const sluice_options *options, const sl_shape *shape,
+                               sl_target *target, sluice_error *error) {
+    if (options->threads < 0 || options->threads > SL_MAX_THREADS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d threads were asked for; the limit is %d",
+                       options->threads, SL_MAX_THREADS);
+    *target = (sl_target){.device = {.threads = options->threads, .simd = options->simd}};
+    const char *name = options->device ? options->device : "auto";
+    if (strcmp(name, "auto") == 0) return use_best(shape, target, error);
+    if (strcmp(name, "cpu") == 0) return use(&sl_cpu_backend, shape, target, error);
+    if (names_gpu(name, &target->device.index)) return use_cuda(shape, target, error);
+    return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown device '%s'; use auto, cpu, cuda or cuda:N",
+                   name);
+}

@@ -1,0 +1,20 @@
+/* Choosing where a model runs. */
+#ifndef SL_ENGINE_DEVICE_H
+#define SL_ENGINE_DEVICE_H
+
+#include "backend/backend.h"
+
+enum { SL_MAX_THREADS = 1024 };
+
+typedef struct {
+    const sl_backend_ops *ops;
+    sl_device device;
+    sl_device_info info;  /* as it was before anything was loaded */
+    sluice_error avoided; /* unless its status is SLUICE_OK: why "auto" passed over a GPU */
+} sl_target;
+
+/* Follows the options' `device`, `simd` and `threads`. `target->device` borrows `simd`. */
+sluice_status sl_target_choose(const sluice_options *options, const sl_shape *shape,
+                               sl_target *target, sluice_error *error);
+
+#endif

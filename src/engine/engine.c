@@ -1,0 +1,97 @@
+#include "engine/engine.h"
+
+#include "engine/request.h"
+#include "engine/sized.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+const char *sluice_version(void) {
+    return SLUICE_VERSION_TEXT;
+}
+
+sluice_status sl_engine_create(const char *path, sluice_engine **engine, sluice_error *error) {
+    *engine = calloc(1, sizeof **engine);
+    if (!*engine) return sl_out_of_memory(error);
+    return sl_checkpoint_open(path, &(*engine)->checkpoint, error);
+}
+
+static void announce(const sluice_engine *engine, const sluice_options *options) {
+    const sl_target *target = &engine->target;
+    const sl_checkpoint *checkpoint = &engine->checkpoint;
+    if (checkpoint->chat.warning) options->log(options->user, checkpoint->chat.warning);
+    if (checkpoint->sampling.warning) options->log(options->user, checkpoint->sampling.warning);
+    if (target->avoided.status != SLUICE_OK) options->log(options->user, target->avoided.message);
+    char line[sizeof target->info.name + sizeof(sl_phrase) + sizeof ": "];
+    (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
+                   sl_plan_phrase(&engine->plan).text);
+    options->log(options->user, line);
+}
+
+sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
+                             sluice_error *error) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    sl_target *target = &engine->target;
+    SL_TRY(sl_target_choose(options, &weights->shape, target, error));
+    SL_TRY(sl_plan_make(weights, target, options, demand, &engine->plan, error));
+    if (options->log) announce(engine, options);
+    SL_TRY(sl_page_pool_init(&engine->pages, engine->plan.limits.pages, error));
+    return sl_model_load(weights, target->ops, &target->device, &engine->plan.limits,
+                         options->progress, options->user, &engine->model, error);
+}
+
+sluice_status sluice_open(const char *path, const sluice_options *options, sluice_engine **engine,
+                          sluice_error *error) {
+    if (engine) *engine = NULL;
+    if (!path || !engine) return sl_fail(error, SLUICE_ERR_ARGUMENT, "path or engine is NULL");
+    sluice_options ours = {0};
+    if (options) SL_TRY(sl_sized_read(options, &ours, sizeof ours, "sluice_options", error));
+
+    sluice_engine *opened = NULL;
+    sluice_status status = sl_engine_create(path, &opened, error);
+    if (status == SLUICE_OK) status = sl_engine_load(opened, &ours, sl_usual_demand(), error);
+    if (status == SLUICE_OK)
+        *engine = opened;
+    else
+        sluice_close(opened);
+    return status;
+}
+
+void sluice_close(sluice_engine *engine) {
+    if (!engine) return;
+    for (int slot = 0; slot < SL_MAX_SLOTS; slot++) sluice_sequence_close(engine->slots[slot]);
+    sl_model_free(engine->model);
+    sl_page_pool_free(&engine->pages);
+    sl_checkpoint_close(&engine->checkpoint);
+    free(engine);
+}
+
+int sluice_context(const sluice_engine *engine) {
+    return engine ? engine->plan.limits.context : 0;
+}
+
+sluice_status sluice_tokenize(sluice_engine *engine, const char *text, size_t length, bool special,
+                              int32_t **tokens, size_t *count, sluice_error *error) {
+    if (!engine || !text || !tokens || !count)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "engine, text, tokens or count is NULL");
+    sl_tokens list = {0};
+    sluice_status status =
+        sl_tokenizer_encode(engine->checkpoint.tokenizer, (sl_string){text, length},
+                            special ? SL_MARKERS_AS_TOKENS : SL_MARKERS_AS_TEXT, &list, error);
+    if (status != SLUICE_OK) sl_tokens_free(&list);
+    *tokens = list.ids;
+    *count = list.count;
+    return status;
+}
+
+sluice_status sluice_default_sampling(const sluice_engine *engine, const sluice_request *request,
+                                      sluice_sampling *sampling, sluice_error *error) {
+    if (!engine) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the engine is NULL");
+    sluice_request ours;
+    SL_TRY(sl_sized_read(request, &ours, sizeof ours, "sluice_request", error));
+    SL_TRY(sl_sized_check(sampling, "sluice_sampling", error));
+    sluice_sampling defaults =
+        sl_default_sampling(&engine->checkpoint, ours.message_count > 0, ours.thinking);
+    sl_sized_write(sampling, &defaults, sizeof defaults);
+    return SLUICE_OK;
+}

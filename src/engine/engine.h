@@ -1,0 +1,25 @@
+/* The inside of sluice_engine, for the library and the program. */
+#ifndef SL_ENGINE_ENGINE_H
+#define SL_ENGINE_ENGINE_H
+
+#include "engine/checkpoint.h"
+#include "engine/pages.h"
+#include "engine/plan.h"
+#include "model/model.h"
+
+struct sluice_engine {
+    sl_checkpoint checkpoint;
+    sl_target target;
+    sl_plan plan;
+    sl_model *model;
+    sl_page_pool pages;
+    sluice_sequence *slots[SL_MAX_SLOTS]; /* NULL where free */
+};
+
+/* sluice_open in two halves. Between them only `checkpoint` is ready, which lets a caller check
+ * its work and size the context before the long wait. Either way, end with sluice_close. */
+sluice_status sl_engine_create(const char *path, sluice_engine **engine, sluice_error *error);
+sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
+                             sluice_error *error);
+
+#endif

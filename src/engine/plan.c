@@ -1,0 +1,107 @@
+#include "engine/plan.h"
+
+#include "base/sizes.h"
+#include "model/model.h"
+
+#include <stdio.h>
+
+enum { CONTEXT_STEP = 256 }; /* a default context is lowered to a multiple of this */
+
+sl_phrase sl_bytes_phrase(size_t bytes) {
+    sl_phrase phrase;
+    if ((double)bytes >= SL_GIB)
+        (void)snprintf(phrase.text, sizeof phrase.text, "%.2f GiB", (double)bytes / SL_GIB);
+    else
+        (void)snprintf(phrase.text, sizeof phrase.text, "%.1f MiB", (double)bytes / SL_MIB);
+    return phrase;
+}
+
+sl_phrase sl_plan_phrase(const sl_plan *plan) {
+    const sl_memory *memory = &plan->memory;
+    sl_phrase phrase;
+    (void)snprintf(
+        phrase.text, sizeof phrase.text,
+        "%.24s for a context of %d (weights %.24s, state %.24s, KV %.24s, scratch %.24s)",
+        sl_bytes_phrase(sl_plan_bytes(plan)).text, plan->limits.context,
+        sl_bytes_phrase(memory->weights).text, sl_bytes_phrase(memory->state).text,
+        sl_bytes_phrase(memory->kv).text, sl_bytes_phrase(memory->scratch).text);
+    return phrase;
+}
+
+static sl_plan plan_for(const sl_weights *weights, const sl_backend_ops *ops, int slots,
+                        int context) {
+    int pass_rows = SL_MAX(SL_MIN(ops->pass_rows, context), slots);
+    sl_limits limits = {
+        .slots = slots,
+        .context = context,
+        /* Every further sequence may leave most of a page unused. */
+        .pages = SL_DIVIDE_UP(context, SL_PAGE_TOKENS) + slots - 1,
+        .pass_rows = SL_ROUND_UP(pass_rows, SL_PAGE_TOKENS),
+    };
+    return (sl_plan){limits, sl_model_plan(weights, ops, &limits)};
+}
+
+static bool fits(const sl_plan *plan, const sl_target *target) {
+    return sl_plan_bytes(plan) + SL_PLAN_HEADROOM <= target->info.free_bytes;
+}
+
+/* The longest context up to the plan's that fits, or else `least`. */
+static sl_plan lowered(const sl_weights *weights, const sl_target *target, sl_plan plan,
+                       int least) {
+    while (!fits(&plan, target) && plan.limits.context > least) {
+        int context = (plan.limits.context - 1) / CONTEXT_STEP * CONTEXT_STEP;
+        plan = plan_for(weights, target->ops, plan.limits.slots, SL_MAX(context, least));
+    }
+    return plan;
+}
+
+static sluice_status refuse(const sl_weights *weights, const sl_target *target, const sl_plan *plan,
+                            sluice_error *error) {
+    sl_phrase remedy;
+    sl_plan smaller = lowered(weights, target, *plan, CONTEXT_STEP);
+    if (fits(&smaller, target))
+        (void)snprintf(remedy.text, sizeof remedy.text, "a context of %d would fit",
+                       smaller.limits.context);
+    else
+        (void)snprintf(remedy.text, sizeof remedy.text, "use a smaller model or quantization%s",
+                       target->ops == &sl_cpu_backend ? "" : ", or the device cpu");
+    return sl_fail(error, SLUICE_ERR_MEMORY,
+                   "too little memory: the model needs %s and %s to spare, but %s has %s free; %s",
+                   sl_plan_phrase(plan).text, sl_bytes_phrase(SL_PLAN_HEADROOM).text,
+                   target->info.name, sl_bytes_phrase(target->info.free_bytes).text, remedy.text);
+}
+
+static sluice_status check_wishes(const sluice_options *options, sl_demand demand, int longest,
+                                  sluice_error *error) {
+    if (options->sequences < 0 || options->sequences > SL_MAX_SLOTS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d sequences were asked for; the limit is %d",
+                       options->sequences, SL_MAX_SLOTS);
+    if (options->context < 0 || options->context > longest)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "a context of %d was asked for, but the model allows 1 to %d tokens",
+                       options->context, longest);
+    if (demand.least > (size_t)longest)
+        return sl_fail(error, SLUICE_ERR_CONTEXT,
+                       "%s needs %zu tokens, but the model's longest context is %d", demand.work,
+                       demand.least, longest);
+    if (options->context && demand.least > (size_t)options->context)
+        return sl_fail(error, SLUICE_ERR_CONTEXT, "%s needs %zu tokens, but the context is %d",
+                       demand.work, demand.least, options->context);
+    return SLUICE_OK;
+}
+
+sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
+                           const sluice_options *options, sl_demand demand, sl_plan *plan,
+                           sluice_error *error) {
+    int longest = SL_MIN(weights->trained_context, SL_MAX_CONTEXT);
+    SL_TRY(check_wishes(options, demand, longest, error));
+    int slots = SL_MAX(options->sequences, 1);
+    if (options->context) {
+        *plan = plan_for(weights, target->ops, slots, options->context);
+    } else {
+        int preferred = (int)SL_MIN(demand.preferred, (size_t)longest);
+        *plan = lowered(weights, target, plan_for(weights, target->ops, slots, preferred),
+                        SL_MAX((int)demand.least, CONTEXT_STEP));
+    }
+    return fits(plan, target) ? SLUICE_OK : refuse(weights, target, plan, error);
+}

@@ -1,0 +1,107 @@
+/* The generation loop, turned inside out: each sluice_next is one round of it. */
+#include "base/sizes.h"
+#include "engine/sequence.h"
+#include "engine/sized.h"
+
+static sluice_status add_prompt(sluice_sequence *sequence, const sl_tokens *prompt,
+                                sluice_error *error) {
+    size_t needed = (size_t)sequence->count + prompt->count + 1;
+    int context = sluice_context(sequence->engine);
+    if (needed > (size_t)context)
+        return sl_fail(error, SLUICE_ERR_CONTEXT,
+                       "the %s with a reply needs %zu tokens, but the context is %d",
+                       sequence->count ? "conversation" : "prompt", needed, context);
+    SL_TRY(sl_sequence_append(sequence, prompt->ids, prompt->count, error));
+    sluice_status status = sl_model_begin_reply(sequence->engine->model, sequence->slot,
+                                                sequence->tokens, sequence->count, error);
+    if (status != SLUICE_OK) sl_sequence_clear(sequence);
+    return status;
+}
+
+sluice_status sluice_prompt(sluice_sequence *sequence, const sluice_request *request,
+                            sluice_error *error) {
+    if (!sequence) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the sequence is NULL");
+    sl_job job;
+    SL_TRY(sl_job_make(&sequence->engine->checkpoint, request, sequence->count > 0, &job, error));
+    sluice_status status = add_prompt(sequence, &job.prompt, error);
+    if (status != SLUICE_OK) {
+        sl_job_free(&job);
+        return status;
+    }
+    sl_job_free(&sequence->reply.job);
+    sequence->reply.job = job;
+    sequence->reply.prompt_end = sequence->count;
+    sequence->reply.drawn = 0;
+    sequence->reply.active = true;
+    return SLUICE_OK;
+}
+
+/* Keeps a token that is not the end, and says whether there may be another. */
+static sluice_finish keep_token(sluice_sequence *sequence, int32_t token) {
+    const sl_job *job = &sequence->reply.job;
+    bool kept = sl_sequence_append(sequence, &token, 1, NULL) == SLUICE_OK;
+    if (sl_stream_stopped(job->stream)) return SLUICE_FINISH_STOP;
+    if (++sequence->reply.drawn == job->max_tokens) return SLUICE_FINISH_LENGTH;
+    if (!kept || sequence->count == sluice_context(sequence->engine)) return SLUICE_FINISH_CONTEXT;
+    return SLUICE_UNFINISHED;
+}
+
+/* Turns the piece's token into its text and its `finish`. */
+static sluice_status take_token(sluice_sequence *sequence, sluice_piece *piece,
+                                sluice_error *error) {
+    const sl_tokenizer *tokenizer = sequence->engine->checkpoint.tokenizer;
+    const sl_job *job = &sequence->reply.job;
+    sl_buffer *text = &sequence->reply.text;
+    if (piece->token == SL_NO_TOKEN)
+        return sl_fail(error, SLUICE_ERR_NUMERIC,
+                       "%s: the logits after %d tokens are not finite; the weights may be damaged",
+                       sl_source_path(sequence->engine->checkpoint.source), sequence->position);
+
+    sl_string ready;
+    sl_buffer_truncate(text, 0);
+    if (!job->ignore_end && sl_tokenizer_ends_reply(tokenizer, piece->token)) {
+        piece->finish = SLUICE_FINISH_END;
+    } else {
+        sl_string bytes = sl_tokenizer_bytes(tokenizer, piece->token);
+        SL_TRY(sl_stream_push(job->stream, bytes, &ready, error));
+        sl_buffer_append(text, ready.data, ready.size);
+        piece->finish = keep_token(sequence, piece->token);
+    }
+    if (piece->finish != SLUICE_UNFINISHED) {
+        SL_TRY(sl_stream_finish(job->stream, &ready, error));
+        sl_buffer_append(text, ready.data, ready.size);
+        sequence->reply.active = false;
+    }
+    if (text->failed) return sl_out_of_memory(error);
+    piece->text = text->data;
+    piece->length = text->size;
+    return SLUICE_OK;
+}
+
+static sluice_status step(sluice_sequence *sequence, sluice_piece *piece, sluice_error *error) {
+    int prompt_end = sequence->reply.prompt_end;
+    sl_span span = {.kind = sequence->position < prompt_end ? SL_PROMPT : SL_GENERATED,
+                    .sampling = &sequence->reply.job.sampling};
+    SL_TRY(sl_sequence_advance(sequence, &span, error));
+
+    int prompt_tokens = (int)sequence->reply.job.prompt.count;
+    int unread = SL_MAX(prompt_end - sequence->position, 0);
+    *piece = (sluice_piece){.text = "",
+                            .token = unread ? SL_NO_TOKEN : span.sampled,
+                            .prompt_read = SL_MAX(prompt_tokens - unread, 0),
+                            .prompt_tokens = prompt_tokens};
+    return unread ? SLUICE_OK : take_token(sequence, piece, error);
+}
+
+sluice_status sluice_next(sluice_sequence *sequence, sluice_piece *piece, sluice_error *error) {
+    SL_TRY(sl_sized_check(piece, "sluice_piece", error));
+    if (!sequence || !sequence->reply.active)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the sequence has no reply in progress");
+    sluice_piece ours;
+    sluice_status status = step(sequence, &ours, error);
+    if (status == SLUICE_OK)
+        sl_sized_write(piece, &ours, sizeof ours);
+    else
+        sl_sequence_clear(sequence);
+    return status;
+}
