@@ -16,28 +16,35 @@ sluice_status sl_engine_create(const char *path, sluice_engine **engine, sluice_
     return sl_checkpoint_open(path, &(*engine)->checkpoint, error);
 }
 
-static void announce(const sluice_engine *engine, const sluice_options *options) {
-    const sl_target *target = &engine->target;
+static void log_line(const sluice_options *options, const char *line) {
+    if (options->log && line) options->log(options->user, line);
+}
+
+sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
+                             sluice_error *error) {
     const sl_checkpoint *checkpoint = &engine->checkpoint;
-    if (checkpoint->chat.warning) options->log(options->user, checkpoint->chat.warning);
-    if (checkpoint->sampling.warning) options->log(options->user, checkpoint->sampling.warning);
-    if (target->avoided.status != SLUICE_OK) options->log(options->user, target->avoided.message);
-    char line[sizeof target->info.name + sizeof(sl_phrase) + sizeof ": "];
-    (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
-                   sl_plan_phrase(&engine->plan).text);
-    options->log(options->user, line);
+    sl_target *target = &engine->target;
+    SL_TRY(sl_target_choose(options, &checkpoint->weights.shape, target, error));
+    if (target->avoided.status != SLUICE_OK) log_line(options, target->avoided.message);
+    SL_TRY(sl_plan_make(&checkpoint->weights, target, options, demand, &engine->plan, error));
+    log_line(options, checkpoint->chat.warning);
+    log_line(options, checkpoint->sampling.warning);
+    return SLUICE_OK;
 }
 
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
-    const sl_weights *weights = &engine->checkpoint.weights;
-    sl_target *target = &engine->target;
-    SL_TRY(sl_target_choose(options, &weights->shape, target, error));
-    SL_TRY(sl_plan_make(weights, target, options, demand, &engine->plan, error));
-    if (options->log) announce(engine, options);
+    const sl_target *target = &engine->target;
+    SL_TRY(sl_engine_plan(engine, options, demand, error));
+    char line[sizeof target->info.name + sizeof ": " + sizeof(sl_phrase)];
+    (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
+                   sl_plan_phrase(&engine->plan).text);
+    log_line(options, line);
+
     SL_TRY(sl_page_pool_init(&engine->pages, engine->plan.limits.pages, error));
-    return sl_model_load(weights, target->ops, &target->device, &engine->plan.limits,
-                         options->progress, options->user, &engine->model, error);
+    return sl_model_load(&engine->checkpoint.weights, target->ops, &target->device,
+                         &engine->plan.limits, options->progress, options->user, &engine->model,
+                         error);
 }
 
 sluice_status sluice_open(const char *path, const sluice_options *options, sluice_engine **engine,

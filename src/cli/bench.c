@@ -1,0 +1,288 @@
+/* sluice bench: the speed of prefill and decode, through the calls that `run` makes. */
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "cli/interrupt.h"
+#include "cli/load.h"
+#include "cli/output.h"
+#include "cli/setup.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_REPEATS = 1000,
+    MAX_CASES = SL_MAX_LISTED * (SL_MAX_LISTED + 1),
+    BENCH_SEED = 1,
+    WARM_UP_TOKENS = 16 /* of decode */
+};
+
+static struct {
+    sl_counts prompts, depths;
+    int generated, repeats;
+    bool json;
+} settings = {.prompts = {1, {512}}, .depths = {1, {0}}, .generated = 128, .repeats = 5};
+
+static const sl_option OPTIONS[] = {
+    {'p', "prompt", "N,...", "prompt lengths to time (default: 512; 0 skips prefill)",
+     SL_OPT_COUNTS, &settings.prompts, 0},
+    {'n', "generate", "N", "tokens to generate (default: 128; 0 skips decode)", SL_OPT_COUNT,
+     &settings.generated, 0},
+    {'d', "depth", "N,...", "tokens already in the context (default: 0)", SL_OPT_COUNTS,
+     &settings.depths, 0},
+    {'r', "repeats", "N", "timed runs of each case (default: 5)", SL_OPT_COUNT, &settings.repeats,
+     1},
+    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, &settings.json, 0},
+    {0}};
+
+typedef struct {
+    sl_row_kind kind;
+    int tokens, depth;
+    double median, slowest, fastest; /* tokens per second */
+} bench_case;
+
+typedef struct {
+    sluice_sequence *sequence;
+    sluice_sampling sampling;
+    int32_t *text; /* arbitrary tokens, as many as the longest case holds */
+    bench_case *cases;
+    size_t case_count;
+    size_t measured_bytes;
+} bench;
+
+static void list_cases(bench *run) {
+    for (size_t d = 0; d < settings.depths.count; d++) {
+        int depth = settings.depths.items[d];
+        for (size_t p = 0; p < settings.prompts.count; p++)
+            if (settings.prompts.items[p])
+                run->cases[run->case_count++] = (bench_case){
+                    .kind = SL_PROMPT, .tokens = settings.prompts.items[p], .depth = depth};
+        if (settings.generated)
+            run->cases[run->case_count++] =
+                (bench_case){.kind = SL_GENERATED, .tokens = settings.generated, .depth = depth};
+    }
+}
+
+/* Decode needs a token to start from, even at depth 0. */
+static int prompt_of_decode(const bench_case *test) {
+    return SL_MAX(test->depth, 1);
+}
+
+static size_t context_needed(const bench *run) {
+    size_t most = 0;
+    for (const bench_case *test = run->cases; test < run->cases + run->case_count; test++) {
+        int before = test->kind == SL_GENERATED ? prompt_of_decode(test) : test->depth;
+        most = SL_MAX(most, (size_t)before + (size_t)test->tokens + 1);
+    }
+    return most;
+}
+
+static sluice_status prompt(bench *run, int tokens, int max_tokens, sluice_error *error) {
+    sluice_request request = {.size = sizeof request,
+                              .tokens = run->text + run->sequence->count,
+                              .token_count = (size_t)tokens,
+                              .sampling = &run->sampling,
+                              .max_tokens = max_tokens,
+                              .ignore_end = true};
+    return sluice_prompt(run->sequence, &request, error);
+}
+
+static sluice_status draw(bench *run, int tokens, sluice_error *error) {
+    sluice_piece piece = {.size = sizeof piece};
+    while (tokens > 0) {
+        SL_TRY(sl_check_interrupt(error));
+        SL_TRY(sluice_next(run->sequence, &piece, error));
+        tokens -= piece.token != SL_NO_TOKEN;
+    }
+    return SLUICE_OK;
+}
+
+/* From the request to the first token of the reply. */
+static sluice_status time_prefill(bench *run, const bench_case *test, double *seconds,
+                                  sluice_error *error) {
+    sluice_sequence *sequence = run->sequence;
+    SL_TRY(sl_sequence_append(sequence, run->text, (size_t)test->depth, error));
+    while (sequence->position < sequence->count) {
+        SL_TRY(sl_check_interrupt(error));
+        SL_TRY(sl_sequence_advance(sequence, &(sl_span){.kind = SL_PROMPT}, error));
+    }
+    double start = sl_now();
+    SL_TRY(prompt(run, test->tokens, 1, error));
+    SL_TRY(draw(run, 1, error));
+    *seconds = sl_now() - start;
+    return SLUICE_OK;
+}
+
+/* The reply's first token comes from the prompt's pass, so the clock starts after it. */
+static sluice_status time_decode(bench *run, const bench_case *test, double *seconds,
+                                 sluice_error *error) {
+    SL_TRY(prompt(run, prompt_of_decode(test), test->tokens + 1, error));
+    SL_TRY(draw(run, 1, error));
+    double start = sl_now();
+    SL_TRY(draw(run, test->tokens, error));
+    *seconds = sl_now() - start;
+    return SLUICE_OK;
+}
+
+static sluice_status time_once(bench *run, const bench_case *test, double *speed,
+                               sluice_error *error) {
+    double seconds = 0;
+    sl_sequence_clear(run->sequence);
+    SL_TRY((test->kind == SL_PROMPT ? time_prefill : time_decode)(run, test, &seconds, error));
+    *speed = test->tokens / seconds;
+    return SLUICE_OK;
+}
+
+static int by_value(const void *a, const void *b) {
+    double one = *(const double *)a, other = *(const double *)b;
+    return (one > other) - (one < other);
+}
+
+static sluice_status time_case(bench *run, bench_case *test, sluice_error *error) {
+    double speeds[MAX_REPEATS];
+    bench_case warm_up = *test;
+    if (test->kind == SL_GENERATED) warm_up.tokens = SL_MIN(test->tokens, WARM_UP_TOKENS);
+    SL_TRY(time_once(run, &warm_up, &speeds[0], error));
+
+    size_t count = (size_t)settings.repeats, before = (size_t)(test - run->cases) * count;
+    for (size_t i = 0; i < count; i++) {
+        sl_show_progress("timing", before + i, run->case_count * count);
+        SL_TRY(time_once(run, test, &speeds[i], error));
+    }
+    qsort(speeds, count, sizeof *speeds, by_value);
+    test->median = (speeds[(count - 1) / 2] + speeds[count / 2]) / 2;
+    test->slowest = speeds[0];
+    test->fastest = speeds[count - 1];
+    return SLUICE_OK;
+}
+
+static size_t stack_bytes(const sl_stack *stack) {
+    size_t bytes = 0;
+    for (int i = 0; i < stack->count; i++) bytes += sl_tensor_bytes(&stack->parts[i]);
+    return bytes;
+}
+
+/* What an average step must read. Matrices count as the file stores them, so that padding in a
+ * back end's layout earns nothing. Of an embedding table that is not the head, one row is read. */
+static double bytes_per_token(const sluice_engine *engine, const bench_case *test) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    size_t bytes = stack_bytes(weights->head.count ? &weights->head : &weights->embedding);
+    for (int i = 0; i < weights->layer_count; i++) {
+        const sl_layer_weights *layer = &weights->layers[i];
+        bytes += stack_bytes(&layer->input) + stack_bytes(&layer->output) +
+                 stack_bytes(&layer->gate_up) + stack_bytes(&layer->down);
+    }
+    const sl_plan *plan = &engine->plan;
+    double kv_per_token = (double)plan->memory.kv / plan->limits.pages / SL_PAGE_TOKENS;
+    double mean_length = prompt_of_decode(test) + (test->tokens + 1) / 2.0;
+    return (double)(bytes + plan->memory.state) + kv_per_token * mean_length;
+}
+
+static double terabytes_per_second(const sluice_engine *engine, const bench_case *test) {
+    return bytes_per_token(engine, test) * test->median * 1e-12;
+}
+
+static double spread(const bench_case *test) {
+    return (test->fastest - test->slowest) / test->median;
+}
+
+static const char *name_of(const bench_case *test) {
+    return test->kind == SL_PROMPT ? "prefill" : "decode";
+}
+
+static void print_table(const bench *run, const sluice_engine *engine) {
+    sl_print_setup(engine);
+    int launches = sl_model_launches(engine->model);
+    if (launches) printf("launches   %d per token\n", launches);
+    printf("measured   free memory fell by %s\n\n", sl_bytes_phrase(run->measured_bytes).text);
+    printf("%-8s %7s %7s %11s %7s %7s\n", "case", "tokens", "depth", "tok/s", "spread", "TB/s");
+    for (const bench_case *test = run->cases; test < run->cases + run->case_count; test++) {
+        printf("%-8s %7d %7d %11.1f %6.1f%%", name_of(test), test->tokens, test->depth,
+               test->median, 100 * spread(test));
+        if (test->kind == SL_GENERATED) printf(" %7.3f", terabytes_per_second(engine, test));
+        putchar('\n');
+    }
+    printf("\nMedians of %d runs; the spread is (fastest - slowest) / median.\n", settings.repeats);
+}
+
+static json_t *case_json(const sluice_engine *engine, const bench_case *test) {
+    json_t *json =
+        json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f}", "case", name_of(test), "tokens",
+                  test->tokens, "depth", test->depth, "tokens_per_second", test->median, "slowest",
+                  test->slowest, "fastest", test->fastest, "spread", spread(test));
+    if (test->kind == SL_GENERATED)
+        json_object_update_new(json, json_pack("{s:I, s:f}", "bytes_per_token",
+                                               (json_int_t)bytes_per_token(engine, test),
+                                               "terabytes_per_second",
+                                               terabytes_per_second(engine, test)));
+    return json;
+}
+
+static json_t *bench_json(const bench *run, const sluice_engine *engine) {
+    json_t *json = sl_setup_json(engine), *results = json_array();
+    for (size_t i = 0; i < run->case_count; i++)
+        json_array_append_new(results, case_json(engine, &run->cases[i]));
+    json_object_set_new(json_object_get(json, "memory"), "measured_bytes",
+                        json_integer((json_int_t)run->measured_bytes));
+    json_object_update_new(json, json_pack("{s:s, s:i, s:i, s:o}", "version", sluice_version(),
+                                           "launches_per_token", sl_model_launches(engine->model),
+                                           "repeats", settings.repeats, "results", results));
+    return json;
+}
+
+static sluice_status measure_memory(bench *run, const sl_target *target, sluice_error *error) {
+    sl_device_info now;
+    SL_TRY(target->ops->probe(&target->device, &now, error));
+    size_t before = target->info.free_bytes;
+    run->measured_bytes = before - SL_MIN(before, now.free_bytes);
+    return SLUICE_OK;
+}
+
+static sluice_status measure(bench *run, sluice_engine *engine, const sl_common *common,
+                             sluice_error *error) {
+    list_cases(run);
+    if (!run->case_count)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "-p 0 and -n 0 leave nothing to time");
+    size_t needed = context_needed(run);
+    sl_demand demand = {needed, needed, "the longest case"};
+    SL_TRY(sl_start_engine(engine, common, demand, &run->sequence, error));
+
+    run->text = calloc(needed, sizeof *run->text);
+    if (!run->text) return sl_out_of_memory(error);
+    uint64_t vocabulary = (uint64_t)engine->checkpoint.weights.shape.tokens;
+    for (size_t i = 0; i < needed; i++) run->text[i] = (int32_t)(sl_scramble(i + 1) % vocabulary);
+    run->sampling = sl_default_sampling(&engine->checkpoint, true, SLUICE_THINK_DEFAULT);
+    run->sampling.seed = BENCH_SEED;
+
+    for (size_t i = 0; i < run->case_count; i++) SL_TRY(time_case(run, &run->cases[i], error));
+    sl_hide_progress();
+    SL_TRY(measure_memory(run, &engine->target, error));
+    if (settings.json) return sl_print_json(bench_json(run, engine), error);
+    print_table(run, engine);
+    return SLUICE_OK;
+}
+
+static sluice_status bench_with(sluice_engine *engine, const sl_common *common,
+                                sluice_error *error) {
+    bench run = {.cases = calloc(MAX_CASES, sizeof *run.cases)};
+    sluice_status status =
+        run.cases ? measure(&run, engine, common, error) : sl_out_of_memory(error);
+    free(run.text);
+    free(run.cases);
+    return status;
+}
+
+static sluice_status run_bench(const sl_common *common, sluice_error *error) {
+    if (settings.repeats > MAX_REPEATS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--repeats can be at most %d", MAX_REPEATS);
+    return sl_with_engine(common, bench_with, error);
+}
+
+const sl_command sl_bench_command = {
+    .name = "bench",
+    .summary = "measure the speed of prefill and decode",
+    .usage = "MODEL [-p 512,4096] [-n 128] [-d 0,4096] [OPTIONS]",
+    .details = "Times each prompt length, and decode, at each depth, after a warm-up. Decode "
+               "samples with\n"
+               "the model's defaults, feeds each token back and ignores end tokens.\n",
+    .options = OPTIONS,
+    .run = run_bench,
+};

@@ -1,0 +1,107 @@
+/* The `sluice` program: picks the command, reads its options, and turns failure into one line. */
+#include "base/sizes.h"
+#include "cli/command.h"
+#include "cli/interrupt.h"
+#include "cli/output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 128 + SIGINT };
+
+static const sl_command *const COMMANDS[] = {&sl_run_command, &sl_bench_command, &sl_score_command,
+                                             &sl_inspect_command, &sl_tokenize_command};
+
+static const char ABOUT_MODEL[] =
+    "MODEL is a GGUF file (or the first of a split set), a Hugging Face folder, or a hub name\n"
+    "such as Qwen/Qwen3.5-0.8B or owner/repo:Q4_K_M.\n";
+
+static void print_overview(FILE *out) {
+    (void)fputs("Usage: sluice COMMAND MODEL [OPTIONS]\n\nRuns Qwen's hybrid Gated DeltaNet "
+                "models.\n\nCommands:\n",
+                out);
+    for (size_t i = 0; i < SL_COUNT(COMMANDS); i++)
+        (void)fprintf(out, "  %-10s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    (void)fprintf(out, "\n%s\n'sluice COMMAND --help' lists a command's options.\n", ABOUT_MODEL);
+}
+
+static void print_help(const sl_command *command, const sl_option *const *tables) {
+    printf("Usage: sluice %s %s\n\n%s\n%s\nOptions:\n", command->name, command->usage,
+           command->details, ABOUT_MODEL);
+    sl_options_print(tables, stdout);
+}
+
+static void print_version(void) {
+    printf("sluice %s\n", sluice_version());
+}
+
+static sluice_status run_command(const sl_command *command, int argc, char **argv,
+                                 sluice_error *error) {
+    sl_common common = {0};
+    sluice_options *engine = &common.engine;
+    bool help = false, version = false;
+    const sl_option common_options[] = {
+        {'m', "model", "MODEL", "the model, if not given as an argument", SL_OPT_TEXT,
+         &common.model, 0},
+        {0, "device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", SL_OPT_TEXT,
+         &engine->device, 0},
+        {'c', "context", "N", "tokens to make room for (default: what the work needs)",
+         SL_OPT_COUNT, &engine->context, 0},
+        {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, &engine->threads,
+         0},
+        {0, "simd", "NAME", "force a set of CPU kernels (default: the best)", SL_OPT_TEXT,
+         &engine->simd, 0},
+        {'h', "help", NULL, "print this help", SL_OPT_FLAG, &help, 0},
+        {0, "version", NULL, "print the version", SL_OPT_FLAG, &version, 0},
+        {0}};
+    const sl_option *const tables[] = {command->options, common_options, NULL};
+
+    sluice_status status = sl_options_parse(tables, argc, argv, &common.model, error);
+    if (status == SLUICE_OK && !common.model && !help && !version)
+        status = sl_fail(error, SLUICE_ERR_ARGUMENT, "no model was given");
+    if (status != SLUICE_OK)
+        return sl_fail(error, status, "%s; see 'sluice %s --help'", error->message, command->name);
+    if (help)
+        print_help(command, tables);
+    else if (version)
+        print_version();
+    else
+        return command->run(&common, error);
+    return SLUICE_OK;
+}
+
+static sluice_status dispatch(int argc, char **argv, sluice_error *error) {
+    const char *name = argv[1];
+    for (size_t i = 0; i < SL_COUNT(COMMANDS); i++)
+        if (strcmp(name, COMMANDS[i]->name) == 0)
+            return run_command(COMMANDS[i], argc - 1, argv + 1, error);
+    if (strcmp(name, "--version") == 0)
+        print_version();
+    else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+        print_overview(stdout);
+    else
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown command '%s'; see 'sluice --help'",
+                       name);
+    return SLUICE_OK;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    sl_catch_interrupts();
+    (void)signal(SIGPIPE,
+                 SIG_DFL); /* a reader that leaves ends us quietly, whatever we inherited */
+
+    sluice_error error = {0};
+    sluice_status status = dispatch(argc, argv, &error);
+    if (status == SLUICE_OK) status = sl_flush(&error);
+    if (status == SLUICE_OK) return EXIT_SUCCESS;
+    if (sl_interrupted) {
+        sl_notice("sluice: interrupted");
+        return EXIT_INTERRUPTED;
+    }
+    sl_notice("sluice: %s", error.message);
+    return status == SLUICE_ERR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+}

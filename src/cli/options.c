@@ -1,0 +1,180 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    OPERAND = 1,      /* what getopt returns for an argument that is no option */
+    FIRST_CODE = 256, /* and for the first option that has no letter */
+    HELP_COLUMN = 28
+};
+
+/* The tables in getopt's form. */
+typedef struct {
+    int count;
+    const sl_option *options[SL_MAX_OPTIONS];
+    struct option names[SL_MAX_OPTIONS + 1];
+    char letters[sizeof "-:" + (size_t)2 * SL_MAX_OPTIONS];
+} grammar;
+
+static sluice_status build_grammar(const sl_option *const *tables, grammar *out,
+                                   sluice_error *error) {
+    *out = (grammar){.letters = "-:"};
+    char *letter = out->letters + strlen(out->letters);
+    for (; *tables; tables++) {
+        for (const sl_option *option = *tables; option->name; option++) {
+            if (out->count == SL_MAX_OPTIONS)
+                return sl_fail(error, SLUICE_ERR_ARGUMENT, "a command has too many options");
+            int code = option->letter ? option->letter : FIRST_CODE + out->count;
+            int argument = option->value ? required_argument : no_argument;
+            out->names[out->count] = (struct option){option->name, argument, NULL, code};
+            out->options[out->count++] = option;
+            if (option->letter) *letter++ = option->letter;
+            if (option->letter && option->value) *letter++ = ':';
+        }
+    }
+    return SLUICE_OK;
+}
+
+static const sl_option *option_for(const grammar *known, int code) {
+    for (int i = 0; i < known->count; i++)
+        if (known->names[i].val == code) return known->options[i];
+    return NULL;
+}
+
+/* Reads decimal digits and moves `*text` past them. */
+static bool take_integer(const char **text, int64_t low, int64_t high, int64_t *integer) {
+    if (!isdigit((unsigned char)**text)) return false;
+    char *end = NULL;
+    errno = 0;
+    *integer = strtoll(*text, &end, 10);
+    *text = end;
+    return errno == 0 && *integer >= low && *integer <= high;
+}
+
+static sluice_status read_integer(const sl_option *option, const char *text, int64_t high,
+                                  int64_t *integer, sluice_error *error) {
+    const char *rest = text;
+    if (take_integer(&rest, option->number, high, integer) && !*rest) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                   "--%s takes a whole number from %d to %lld, not '%s'", option->name,
+                   option->number, (long long)high, text);
+}
+
+static sluice_status read_count(const sl_option *option, const char *text, sluice_error *error) {
+    int64_t count = 0;
+    SL_TRY(read_integer(option, text, INT_MAX, &count, error));
+    *(int *)option->target = (int)count;
+    return SLUICE_OK;
+}
+
+static sluice_status read_counts(const sl_option *option, const char *text, sluice_error *error) {
+    sl_counts *counts = option->target;
+    counts->count = 0;
+    int64_t count = 0;
+    for (const char *rest = text; counts->count < SL_MAX_LISTED; rest++) {
+        if (!take_integer(&rest, option->number, INT_MAX, &count)) break;
+        counts->items[counts->count++] = (int)count;
+        if (!*rest) return SLUICE_OK;
+        if (*rest != ',') break;
+    }
+    return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                   "--%s takes up to %d whole numbers joined by commas, not '%s'", option->name,
+                   SL_MAX_LISTED, text);
+}
+
+static sluice_status read_real(const sl_option *option, const char *text, sluice_error *error) {
+    char *end = NULL;
+    float real = strtof(text, &end);
+    if (end == text || *end || !isfinite(real))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--%s takes a number such as 0.5, not '%s'",
+                       option->name, text);
+    *(float *)option->target = real;
+    return SLUICE_OK;
+}
+
+static sluice_status add_text(const sl_option *option, const char *text, sluice_error *error) {
+    sl_texts *texts = option->target;
+    if (texts->count == SL_MAX_LISTED)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--%s can be given at most %d times",
+                       option->name, SL_MAX_LISTED);
+    texts->items[texts->count++] = text;
+    return SLUICE_OK;
+}
+
+static sluice_status apply(const sl_option *option, const char *text, sluice_error *error) {
+    switch (option->kind) {
+    case SL_OPT_FLAG:
+        *(bool *)option->target = true;
+        break;
+    case SL_OPT_CHOICE:
+        *(int *)option->target = option->number;
+        break;
+    case SL_OPT_TEXT:
+        *(const char **)option->target = text;
+        break;
+    case SL_OPT_TEXTS:
+        return add_text(option, text, error);
+    case SL_OPT_COUNT:
+        return read_count(option, text, error);
+    case SL_OPT_COUNTS:
+        return read_counts(option, text, error);
+    case SL_OPT_SEED:
+        return read_integer(option, text, INT64_MAX, option->target, error);
+    case SL_OPT_REAL:
+        return read_real(option, text, error);
+    }
+    return SLUICE_OK;
+}
+
+static sluice_status take_operand(const char *text, const char **operand, sluice_error *error) {
+    if (*operand)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unexpected argument '%s' after '%s'", text,
+                       *operand);
+    *operand = text;
+    return SLUICE_OK;
+}
+
+static sluice_status refuse(const grammar *known, const char *argument, sluice_error *error) {
+    const sl_option *option = option_for(known, optopt);
+    if (option)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--%s %s", option->name,
+                       option->value ? "needs a value" : "takes no value");
+    return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown option '%s'", argument);
+}
+
+sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **argv,
+                               const char **operand, sluice_error *error) {
+    grammar known;
+    SL_TRY(build_grammar(tables, &known, error));
+    optind = 0; /* makes getopt start afresh */
+    for (int at = 1;; at = optind) {
+        int code = getopt_long(argc, argv, known.letters, known.names, NULL);
+        if (code == -1) break;
+        const sl_option *option = option_for(&known, code);
+        if (code == OPERAND)
+            SL_TRY(take_operand(optarg, operand, error));
+        else if (option)
+            SL_TRY(apply(option, optarg, error));
+        else
+            return refuse(&known, argv[at], error);
+    }
+    for (; optind < argc; optind++) SL_TRY(take_operand(argv[optind], operand, error));
+    return SLUICE_OK;
+}
+
+void sl_options_print(const sl_option *const *tables, FILE *out) {
+    for (; *tables; tables++) {
+        for (const sl_option *option = *tables; option->name; option++) {
+            int width =
+                option->letter ? fprintf(out, "  -%c,", option->letter) : fprintf(out, "     ");
+            width += fprintf(out, " --%s %s", option->name, option->value ? option->value : "");
+            (void)fprintf(out, "%*s  %s\n", HELP_COLUMN - width, "", option->help);
+        }
+    }
+}

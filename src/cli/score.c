@@ -1,0 +1,223 @@
+/* sluice score: perplexity, and distance from saved logits. */
+#include "base/sizes.h"
+#include "cli/input.h"
+#include "cli/interrupt.h"
+#include "cli/load.h"
+#include "cli/logits.h"
+#include "cli/npy.h"
+#include "cli/output.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static struct {
+    const char *text_file, *token_file, *save_file, *reference_file;
+    int limit;
+    bool decode, json;
+} settings;
+
+static const sl_option OPTIONS[] = {
+    {'f', "file", "TEXT", "the text to score; - is standard input", SL_OPT_TEXT,
+     &settings.text_file, 0},
+    {0, "tokens", "FILE", "or its token ids, as a JSON array", SL_OPT_TEXT, &settings.token_file,
+     0},
+    {'n', "first", "N", "score only the first N tokens", SL_OPT_COUNT, &settings.limit, 2},
+    {0, "decode", NULL, "feed the tokens one at a time, as when generating", SL_OPT_FLAG,
+     &settings.decode, 0},
+    {0, "save-logits", "FILE", "write the logits", SL_OPT_TEXT, &settings.save_file, 0},
+    {0, "against", "FILE", "compare with saved logits", SL_OPT_TEXT, &settings.reference_file, 0},
+    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, &settings.json, 0},
+    {0}};
+
+typedef struct {
+    sl_tokens tokens;
+    int vocabulary;
+    sl_npy saved, reference;
+    float *reference_row;
+
+    size_t rows, agreements;
+    double surprise, divergence, max_divergence;
+    sluice_error failure; /* of a row; the sink cannot return one */
+} scorer;
+
+static sluice_status encode_file(const sl_checkpoint *checkpoint, sl_tokens *tokens,
+                                 sluice_error *error) {
+    sl_buffer text = {0};
+    sluice_status status = sl_read_text(settings.text_file, &text, error);
+    if (status == SLUICE_OK)
+        status = sl_tokenizer_encode(checkpoint->tokenizer, (sl_string){text.data, text.size},
+                                     SL_MARKERS_AS_TOKENS, tokens, error);
+    sl_buffer_free(&text);
+    return status;
+}
+
+static sluice_status take_ids(const sl_checkpoint *checkpoint, const json_t *array,
+                              sl_tokens *tokens, sluice_error *error) {
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        json_int_t id = json_integer_value(item);
+        if (!json_is_integer(item) || id < INT32_MIN || id > INT32_MAX)
+            return sl_fail(error, SLUICE_ERR_FORMAT, "the item at index %zu is no token id", i);
+        SL_TRY(sl_tokens_append(tokens, (int32_t)id, error));
+    }
+    return sl_check_tokens(checkpoint, tokens->ids, tokens->count, error);
+}
+
+static sluice_status read_ids(const sl_checkpoint *checkpoint, sl_tokens *tokens,
+                              sluice_error *error) {
+    json_t *array = NULL;
+    SL_TRY(sl_read_json_array(settings.token_file, &array, error));
+    sluice_status status = take_ids(checkpoint, array, tokens, error);
+    json_decref(array);
+    return sl_blame_file(settings.token_file, status, error);
+}
+
+static sluice_status read_tokens(const sl_checkpoint *checkpoint, sl_tokens *tokens,
+                                 sluice_error *error) {
+    const char *path = settings.text_file ? settings.text_file : settings.token_file;
+    SL_TRY(settings.text_file ? encode_file(checkpoint, tokens, error)
+                              : read_ids(checkpoint, tokens, error));
+    if (tokens->count < 2)
+        return sl_fail(error, SLUICE_ERR_FORMAT, "%s: scoring needs 2 tokens, and this has %zu",
+                       sl_input_name(path), tokens->count);
+    if (settings.limit) tokens->count = SL_MIN(tokens->count, (size_t)settings.limit);
+    return SLUICE_OK;
+}
+
+static sluice_status open_reference(scorer *score, sluice_error *error) {
+    sl_npy *npy = &score->reference;
+    SL_TRY(sl_npy_open(settings.reference_file, npy, error));
+    /* A row depends only on the tokens before it, so a longer file suits a text cut with -n. */
+    bool rows_suit =
+        npy->rows == score->tokens.count || (settings.limit && npy->rows > score->tokens.count);
+    if (!rows_suit || npy->columns != (size_t)score->vocabulary)
+        return sl_fail(error, SLUICE_ERR_FORMAT,
+                       "%s: holds %zu x %zu logits, but this text and model give %zu x %d",
+                       npy->path, npy->rows, npy->columns, score->tokens.count, score->vocabulary);
+    score->reference_row = malloc(npy->columns * sizeof *score->reference_row);
+    return score->reference_row ? SLUICE_OK : sl_out_of_memory(error);
+}
+
+static sluice_status compare_row(scorer *score, const sl_logits *ours, sluice_error *error) {
+    SL_TRY(sl_npy_read_row(&score->reference, score->reference_row, error));
+    sl_logits reference;
+    if (!sl_logits_measure(score->reference_row, score->vocabulary, &reference))
+        return sl_fail(error, SLUICE_ERR_FORMAT, "%s: row %zu has a value that is not finite",
+                       score->reference.path, score->rows);
+    double divergence = sl_divergence(&reference, ours);
+    score->divergence += divergence;
+    score->max_divergence = fmax(score->max_divergence, divergence);
+    score->agreements += reference.best == ours->best;
+    return SLUICE_OK;
+}
+
+static sluice_status score_row(scorer *score, const float *values, sluice_error *error) {
+    SL_TRY(sl_check_interrupt(error));
+    if (score->saved.file) SL_TRY(sl_npy_write_row(&score->saved, values, error));
+    sl_logits logits;
+    if (!sl_logits_measure(values, score->vocabulary, &logits))
+        return sl_fail(error, SLUICE_ERR_NUMERIC,
+                       "the logits after %zu tokens are not finite; the weights may be damaged",
+                       score->rows + 1);
+    if (score->reference.file) SL_TRY(compare_row(score, &logits, error));
+    if (++score->rows < score->tokens.count)
+        score->surprise -= sl_log_probability(&logits, score->tokens.ids[score->rows]);
+    sl_show_progress("scoring", score->rows, score->tokens.count);
+    return SLUICE_OK;
+}
+
+static void take_row(void *user, int index, const float *values) {
+    scorer *score = user;
+    (void)index;
+    if (score->failure.status == SLUICE_OK) (void)score_row(score, values, &score->failure);
+}
+
+static sluice_status score_all(scorer *score, sluice_sequence *sequence, sluice_error *error) {
+    SL_TRY(sl_sequence_append(sequence, score->tokens.ids, score->tokens.count, error));
+    while (sequence->position < sequence->count) {
+        sl_span span = {
+            .kind = settings.decode ? SL_GENERATED : SL_PROMPT, .sink = take_row, .user = score};
+        SL_TRY(sl_sequence_advance(sequence, &span, error));
+        if (score->failure.status != SLUICE_OK)
+            return sl_fail(error, score->failure.status, "%s", score->failure.message);
+    }
+    return SLUICE_OK;
+}
+
+static sluice_status report(const scorer *score, sluice_error *error) {
+    double rows = (double)score->rows;
+    double perplexity = exp(score->surprise / (rows - 1));
+    double mean = score->divergence / rows, agreement = (double)score->agreements / rows;
+    if (!settings.json) {
+        printf("tokens           %zu\nperplexity       %.6g\n", score->rows, perplexity);
+        if (settings.reference_file)
+            printf("mean KL          %.3e\nmax KL           %.3e\ntop-1 agreement  %.2f%%\n", mean,
+                   score->max_divergence, 100 * agreement);
+        return SLUICE_OK;
+    }
+    /* JSON has no infinity, so a perplexity past the range of a double is null. */
+    json_t *json = json_pack("{s:I, s:o?}", "tokens", (json_int_t)score->rows, "perplexity",
+                             json_real(perplexity));
+    if (settings.reference_file)
+        json_object_update_new(json, json_pack("{s:f, s:f, s:f}", "mean_kl", mean, "max_kl",
+                                               score->max_divergence, "top1_agreement", agreement));
+    return sl_print_json(json, error);
+}
+
+static sluice_status measure(scorer *score, sluice_engine *engine, const sl_common *common,
+                             sluice_error *error) {
+    SL_TRY(read_tokens(&engine->checkpoint, &score->tokens, error));
+    if (settings.reference_file) SL_TRY(open_reference(score, error));
+    size_t count = score->tokens.count;
+    sluice_sequence *sequence = NULL;
+    sl_demand demand = {count, count, "the text (-n takes a part of it)"};
+    SL_TRY(sl_start_engine(engine, common, demand, &sequence, error));
+    if (settings.save_file)
+        SL_TRY(sl_npy_create(settings.save_file, count, (size_t)score->vocabulary, &score->saved,
+                             error));
+    SL_TRY(score_all(score, sequence, error));
+    SL_TRY(sl_npy_close(&score->saved, error));
+    return report(score, error);
+}
+
+static sluice_status score_with(sluice_engine *engine, const sl_common *common,
+                                sluice_error *error) {
+    scorer score = {.vocabulary = engine->checkpoint.weights.shape.vocabulary};
+    sluice_status status = measure(&score, engine, common, error);
+    (void)sl_npy_close(&score.saved, NULL);
+    (void)sl_npy_close(&score.reference, NULL);
+    free(score.reference_row);
+    sl_tokens_free(&score.tokens);
+    return status;
+}
+
+static bool same_file(const char *path, const char *other_path) {
+    struct stat one, other;
+    return path && other_path && stat(path, &one) == 0 && stat(other_path, &other) == 0 &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+static sluice_status run(const sl_common *common, sluice_error *error) {
+    if (!settings.text_file == !settings.token_file)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "score needs either -f TEXT or --tokens FILE");
+    const char *inputs[] = {common->model, settings.text_file, settings.token_file,
+                            settings.reference_file};
+    for (size_t i = 0; i < SL_COUNT(inputs); i++)
+        if (same_file(settings.save_file, inputs[i]))
+            return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                           "%s: --save-logits would overwrite this input", inputs[i]);
+    return sl_with_engine(common, score_with, error);
+}
+
+const sl_command sl_score_command = {
+    .name = "score",
+    .summary = "measure perplexity, and the distance from saved logits",
+    .usage = "MODEL (-f TEXT | --tokens FILE) [OPTIONS]",
+    .details =
+        "Reads the text as one sequence and prints its perplexity. Against saved logits it adds\n"
+        "KL(saved || ours) and top-1 agreement. Logits are kept in NumPy .npy files of float32,\n"
+        "[tokens][vocabulary rows]; row i holds the logits after token i.\n",
+    .options = OPTIONS,
+    .run = run,
+};

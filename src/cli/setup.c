@@ -1,0 +1,43 @@
+#include "cli/setup.h"
+
+#include <stdio.h>
+
+static sl_kernel_choice kernels_of(const sluice_engine *engine) {
+    sl_kernel_choice choice;
+    engine->target.ops->describe(&engine->target.device, &engine->checkpoint.weights.shape,
+                                 &choice);
+    return choice;
+}
+
+void sl_print_setup(const sluice_engine *engine) {
+    const sl_target *target = &engine->target;
+    size_t file_bytes = sl_source_bytes(engine->checkpoint.source);
+    sl_kernel_choice kernels = kernels_of(engine);
+    printf("device     %s: %s, %s free of %s\n", target->ops->name, target->info.name,
+           sl_bytes_phrase(target->info.free_bytes).text,
+           sl_bytes_phrase(target->info.total_bytes).text);
+    printf("plan       %s\n", sl_plan_phrase(&engine->plan).text);
+    printf("weights    %.3f times the %s on disk\n",
+           (double)engine->plan.memory.weights / (double)file_bytes,
+           sl_bytes_phrase(file_bytes).text);
+    printf("prefill    %s\ndecode     %s\n", kernels.prefill, kernels.decode);
+}
+
+static json_t *memory_json(const sluice_engine *engine) {
+    const sl_memory *memory = &engine->plan.memory;
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "file_bytes",
+                     (json_int_t)sl_source_bytes(engine->checkpoint.source), "weight_bytes",
+                     (json_int_t)memory->weights, "state_bytes", (json_int_t)memory->state,
+                     "kv_bytes", (json_int_t)memory->kv, "scratch_bytes",
+                     (json_int_t)memory->scratch, "planned_bytes",
+                     (json_int_t)sl_plan_bytes(&engine->plan), "free_bytes",
+                     (json_int_t)engine->target.info.free_bytes);
+}
+
+json_t *sl_setup_json(const sluice_engine *engine) {
+    sl_kernel_choice kernels = kernels_of(engine);
+    return json_pack("{s:s, s:s, s:i, s:{s:s, s:s}, s:o}", "backend", engine->target.ops->name,
+                     "device", engine->target.info.name, "context", engine->plan.limits.context,
+                     "kernels", "prefill", kernels.prefill, "decode", kernels.decode, "memory",
+                     memory_json(engine));
+}
