@@ -38,8 +38,8 @@ void sl_prompt_free(sl_prompt *prompt);
 sluice_status sl_chat_init(sl_chat *chat, const sl_source *source, const sl_tokenizer *tokenizer,
                            sluice_error *error);
 
-/* Replaces `prompt` with the conversation and the opening of a reply. At least one message must
- * be the user's. Markers spelled out inside a message stay text. */
+/* Replaces `prompt` with the conversation and the opening of a reply. Markers spelled out inside
+ * a message stay text. */
 sluice_status sl_chat_render(const sl_chat *chat, const sl_message *messages, size_t count,
                              bool thinking, sl_prompt *prompt, sluice_error *error);
 

@@ -2,24 +2,13 @@
 #ifndef SL_TEXT_TOKENIZER_H
 #define SL_TEXT_TOKENIZER_H
 
-#include <stdint.h>
-
-#include "base/error.h"
+#include "text/tokens.h"
 #include "weights/source.h"
 
-/* The longest text that one call encodes: some 60 million tokens of prose. */
-enum { SL_MAX_TEXT_BYTES = 256 << 20 };
+/* The longest text that one call encodes: some 15 million tokens of prose. */
+enum { SL_MAX_TEXT_BYTES = 64 << 20 };
 
-/* A growing list of token ids. A zeroed list is empty and ready. */
-typedef struct {
-    int32_t *ids;
-    size_t count, capacity;
-} sl_tokens;
-
-sluice_status sl_tokens_append(sl_tokens *tokens, int32_t id, sluice_error *error);
-void sl_tokens_free(sl_tokens *tokens);
-
-/* Markers are the tokens added to the learned vocabulary, such as <|im_start|> and <think>. */
+/* Markers are the tokens that give a prompt its structure, such as <|im_start|> and <think>. */
 typedef enum {
     SL_MARKERS_AS_TOKENS, /* a marker spelled out in the text becomes its token */
     SL_MARKERS_AS_TEXT    /* it is encoded like any other text, so no marker can result */
