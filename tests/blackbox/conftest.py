@@ -13,16 +13,16 @@ import pytest
 
 from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
+from modelkit.paths import BUNDLED_MODEL, PROGRAM
 from modelkit.shape import SHAPES
 from modelkit.synthetic import Activations, synthesize
 
-ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_SECONDS = 300
 
 
 @pytest.fixture(scope="session")
 def program():
-    path = Path(os.environ.get("SLUICE", ROOT / "build/sluice")).resolve()
+    path = Path(os.environ.get("SLUICE", PROGRAM)).resolve()
     if not path.is_file():
         pytest.fail(f"{path} does not exist: build it, or name the program in SLUICE")
     return path
@@ -93,4 +93,4 @@ def tiny_model(make_model):
 
 @pytest.fixture(scope="session")
 def bundled_model():
-    return ROOT / "models/sluice-mini.gguf"
+    return BUNDLED_MODEL
