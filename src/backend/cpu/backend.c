@@ -1,0 +1,253 @@
+/* The CPU back end's table, and all that happens outside a pass: planning, memory and loading. */
+#include "backend/cpu/host.h"
+#include "backend/cpu/state.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    PASS_ROWS = 256,
+    MAX_THREADS = 1024,
+    MAX_SAMPLERS = 16 /* threads that sample at once, each with a vocabulary's worth of scratch */
+};
+
+static sluice_status choose_set(const sl_device *device, sl_simd_set *set, sluice_error *error) {
+    *set = sl_simd_best();
+    if (!device->simd) return SLUICE_OK;
+    for (sl_simd_set named = 0; named < SL_SIMD_SET_COUNT; named++) {
+        if (strcmp(device->simd, sl_simd_name(named)) != 0) continue;
+        if (!sl_simd_supported(named))
+            return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "this CPU cannot run the %s kernels",
+                           device->simd);
+        *set = named;
+        return SLUICE_OK;
+    }
+    return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                   "there are no CPU kernels called '%s'; the sets are portable, avx2 and avx512",
+                   device->simd);
+}
+
+static int thread_count(const sl_device *device) {
+    if (device->threads) return device->threads;
+    int cores = sl_host_cores("");
+    return SL_MIN(cores, omp_get_max_threads());
+}
+
+static sluice_status choose_team(const sl_device *device, sl_cpu_team *team, sluice_error *error) {
+    if (device->threads < 0 || device->threads > MAX_THREADS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the CPU can run 1 to %d threads, not %d",
+                       MAX_THREADS, device->threads);
+    sl_simd_set set;
+    SL_TRY(choose_set(device, &set, error));
+    *team = (sl_cpu_team){.kernels = sl_kernels_of(set), .threads = thread_count(device)};
+    return SLUICE_OK;
+}
+
+static sluice_status probe(const sl_device *device, sl_device_info *info, sluice_error *error) {
+    sl_cpu_team team;
+    SL_TRY(choose_team(device, &team, error));
+    sl_host_info("", info);
+    return SLUICE_OK;
+}
+
+static sluice_status check_shape(const sl_shape *shape, sluice_error *error) {
+    int widest =
+        SL_MAX(shape->attention.width, SL_MAX(shape->gdn.key_width, shape->gdn.value_width));
+    if (widest > SL_MAX_HEAD_WIDTH)
+        return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "heads are %d wide; the CPU takes up to %d",
+                       widest, SL_MAX_HEAD_WIDTH);
+    return SLUICE_OK;
+}
+
+static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice) {
+    sl_simd_set set;
+    (void)choose_set(device, &set, NULL); /* `probe` reports a bad name */
+    char common[sizeof choice->decode / 2], gdn[sizeof common / 2] = "";
+    if (shape->gdn_layers)
+        (void)snprintf(gdn, sizeof gdn, ", recurrent GDN (%s)", sl_simd_name(sl_simd_best()));
+    (void)snprintf(common, sizeof common, "paged attention%s, threads: %d", gdn,
+                   thread_count(device));
+    (void)snprintf(choice->decode, sizeof choice->decode, "%s mat-vec, %s", sl_simd_name(set),
+                   common);
+    (void)snprintf(choice->prefill, sizeof choice->prefill, "%s blocked products, %s",
+                   sl_simd_name(set), common);
+}
+
+static size_t whole_lines(size_t bytes) {
+    return SL_ROUND_UP(bytes, SL_CACHE_LINE);
+}
+
+/* An arena without a mapping only counts. */
+static void *take(sl_arena *arena, size_t count, size_t item_bytes) {
+    void *start = arena->base ? arena->base + arena->used : NULL;
+    arena->used += whole_lines(count * item_bytes);
+    return start;
+}
+
+/* Places every array but the weights. The plan and the real thing both come from here. */
+static void lay_out(sl_cpu *cpu) {
+    const sl_shape *shape = &cpu->shape;
+    size_t layers = shape->gdn_layers, tokens = shape->tokens, rows = cpu->limits.pass_rows;
+    cpu->gdn_state = take(&cpu->state, layers * sl_gdn_state_size(cpu), sizeof(float));
+    cpu->gdn_history = take(&cpu->state, layers * sl_gdn_history_size(cpu), sizeof(float));
+    cpu->seen = take(&cpu->state, cpu->limits.slots * tokens, sizeof(uint32_t));
+    cpu->pages = take(&cpu->kv, cpu->limits.pages, sl_page_bytes(shape));
+
+    int mixed = SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
+    int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
+    size_t inputs = rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn));
+    sl_arena *scratch = &cpu->scratch;
+    cpu->runs = take(scratch, rows, sizeof(sl_run *));
+    cpu->rotations = take(scratch, rows, sizeof(sl_rotation));
+    cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
+    cpu->projected = take(scratch, rows * SL_MAX(projected, 2 * shape->ffn), sizeof(float));
+    cpu->input.values = take(scratch, inputs, sizeof(float));
+    cpu->input.quantized = take(scratch, inputs / SL_GROUP, sizeof(sl_quantized));
+    cpu->logits =
+        take(scratch, (size_t)sl_logit_rows(&cpu->limits) * shape->vocabulary, sizeof(float));
+    cpu->samplers = SL_MIN(cpu->limits.slots, MAX_SAMPLERS);
+    cpu->candidates = take(scratch, cpu->samplers * tokens, sizeof(sl_candidate));
+}
+
+static void plan(const sl_shape *shape, const sl_limits *limits, sl_memory *memory) {
+    sl_cpu cpu = {.shape = *shape, .limits = *limits};
+    lay_out(&cpu);
+    memory->state = cpu.state.used;
+    memory->kv = cpu.kv.used;
+    memory->scratch = cpu.scratch.used;
+}
+
+static size_t matrix_bytes(const sl_stack *stack) {
+    return whole_lines(sizeof(sl_matrix)) + sl_tiled_bytes(stack);
+}
+
+static size_t vector_bytes(int count) {
+    return whole_lines(count * sizeof(float));
+}
+
+static sluice_status map(sl_arena *arena, size_t bytes, const char *purpose, sluice_error *error) {
+    size_t size = SL_MAX(bytes, 1);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED)
+        return sl_fail(error, SLUICE_ERR_MEMORY, "out of memory: cannot reserve %.0f MiB for %s",
+                       ceil((double)bytes / SL_MIB), purpose);
+    (void)madvise(base, size, MADV_HUGEPAGE); /* a pass would overrun the TLB with small pages */
+    *arena = (sl_arena){.base = base, .size = size};
+    return SLUICE_OK;
+}
+
+static sluice_status map_all(sl_cpu *cpu, size_t weight_bytes, sluice_error *error) {
+    sl_memory memory;
+    plan(&cpu->shape, &cpu->limits, &memory);
+    SL_TRY(map(&cpu->weights, weight_bytes, "the weights", error));
+    SL_TRY(map(&cpu->state, memory.state, "the sequences' state", error));
+    SL_TRY(map(&cpu->kv, memory.kv, "the KV cache", error));
+    SL_TRY(map(&cpu->scratch, memory.scratch, "scratch space", error));
+    lay_out(cpu);
+    return SLUICE_OK;
+}
+
+static void destroy(sl_backend *backend) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    if (!cpu) return;
+    const sl_arena arenas[] = {cpu->weights, cpu->state, cpu->kv, cpu->scratch};
+    for (size_t i = 0; i < SL_COUNT(arenas); i++)
+        if (arenas[i].base) (void)munmap(arenas[i].base, arenas[i].size);
+    free(cpu);
+}
+
+static sluice_status create(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                            size_t weight_bytes, sl_backend **backend, sluice_error *error) {
+    *backend = NULL;
+    sl_cpu_team team;
+    SL_TRY(choose_team(device, &team, error));
+    sl_cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu) return sl_out_of_memory(error);
+    *cpu = (sl_cpu){.base.ops = &sl_cpu_backend, .team = team, .shape = *shape, .limits = *limits};
+    sluice_status status = map_all(cpu, weight_bytes, error);
+    if (status == SLUICE_OK)
+        *backend = &cpu->base;
+    else
+        destroy(&cpu->base);
+    return status;
+}
+
+static sluice_status take_weights(sl_cpu *cpu, size_t bytes, char **memory, sluice_error *error) {
+    if (bytes > cpu->weights.size - cpu->weights.used)
+        return sl_fail(error, SLUICE_ERR_MEMORY,
+                       "the weights exceed the %zu bytes planned for them", cpu->weights.size);
+    *memory = cpu->weights.base + cpu->weights.used;
+    cpu->weights.used += bytes;
+    return SLUICE_OK;
+}
+
+static sluice_status load_matrix(sl_backend *backend, const sl_stack *stack,
+                                 const sl_matrix **matrix, sluice_error *error) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    char *memory;
+    SL_TRY(take_weights(cpu, matrix_bytes(stack), &memory, error));
+    sl_matrix *loaded = (void *)memory;
+    loaded->tiled = sl_tile(&cpu->team, stack, memory + whole_lines(sizeof *loaded));
+    *matrix = loaded;
+    return SLUICE_OK;
+}
+
+static sluice_status load_vector(sl_backend *backend, const float *values, int count,
+                                 const sl_vector **vector, sluice_error *error) {
+    char *memory;
+    SL_TRY(take_weights(sl_cpu_of(backend), vector_bytes(count), &memory, error));
+    *vector = memcpy(memory, values, count * sizeof(float));
+    return SLUICE_OK;
+}
+
+static sluice_status read_logits(sl_backend *backend, int index, const float **logits,
+                                 sluice_error *error) {
+    (void)error;
+    const sl_cpu *cpu = sl_cpu_of(backend);
+    *logits = cpu->logits + (size_t)index * cpu->shape.vocabulary;
+    return SLUICE_OK;
+}
+
+static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
+                              sluice_error *error) {
+    (void)error;
+    sl_cpu *cpu = sl_cpu_of(backend);
+    size_t tokens = cpu->shape.tokens;
+    memcpy(cpu->seen + slot * tokens, seen, tokens * sizeof *seen);
+    return SLUICE_OK;
+}
+
+static int launches(const sl_backend *backend) {
+    (void)backend;
+    return 0;
+}
+
+const sl_backend_ops sl_cpu_backend = {
+    .name = "cpu",
+    .pass_rows = PASS_ROWS,
+    .probe = probe,
+    .check_shape = check_shape,
+    .matrix_bytes = matrix_bytes,
+    .vector_bytes = vector_bytes,
+    .plan = plan,
+    .describe = describe,
+    .create = create,
+    .destroy = destroy,
+    .load_matrix = load_matrix,
+    .load_vector = load_vector,
+    .begin = sl_cpu_begin,
+    .embed = sl_cpu_embed,
+    .project = sl_cpu_project,
+    .gdn_mix = sl_cpu_gdn_mix,
+    .attend = sl_cpu_attend,
+    .add_mixed = sl_cpu_add_mixed,
+    .feed_forward = sl_cpu_feed_forward,
+    .head = sl_cpu_head,
+    .finish = sl_cpu_finish,
+    .read_logits = read_logits,
+    .set_seen = set_seen,
+    .launches = launches,
+};

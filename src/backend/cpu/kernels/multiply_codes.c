@@ -1,0 +1,123 @@
+/* A tile of quantized weights times 8-bit activations.
+ *
+ * Mapping:  one row is bound by memory, and takes the weights straight from the tile. More rows
+ *           are bound by arithmetic, and share a panel of weights that is unpacked once, into L1.
+ * Numerics: sums within a group are exact integers. Groups are added in fp32 in order of column,
+ *           by the same function on both paths. */
+#include "backend/cpu/kernels/unpack.h"
+
+enum {
+    PANEL_GROUPS = 2 * SL_K_VALUES / SL_GROUP,
+    MANY_ROWS = 4 /* whose sums fit in registers together */
+};
+
+typedef vint tile_dots[TILE_VECTORS];
+
+/* Adds the products of `steps` steps to the dots of `rows` rows, which are `stride` apart in x. */
+SL_INLINE void add_dots(int bits, const weight_group *weights, int first_step, int steps,
+                        const sl_quantized *x, size_t stride, int rows, tile_dots *dots) {
+    tile_dots partials[MANY_ROWS];
+    SL_UNROLL for (int i = 0; i < steps; i++) {
+        size_t step = first_step + i;
+        bool opens = i % steps_before_widening(bits) == 0;
+        bool closes = (i + 1) % steps_before_widening(bits) == 0 || i + 1 == steps;
+        SL_UNROLL for (int r = 0; r < rows; r++) {
+            uint32_t four;
+            memcpy(&four, x[r * stride].codes + 4 * step, sizeof four);
+            SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+                vint *sum = PARTIALS_ARE_WIDE ? &dots[r][v] : &partials[r][v];
+                if (opens && !PARTIALS_ARE_WIDE) *sum = (vint){0};
+                *sum = dot_step(*sum, weights->codes[step][v], four + (vword){0}, bits);
+                if (closes && !PARTIALS_ARE_WIDE) dots[r][v] += dot_widen(*sum);
+            }
+        }
+    }
+}
+
+/* What the offset of the weights' codes takes away from a dot product. */
+SL_INLINE int32_t centring(sl_type type, const sl_quantized *x, int part) {
+    if (type == SL_Q6_K) return x->centring[part];
+    return type == SL_Q8_0 ? BYTE_BIAS / 32 * (x->centring[0] + x->centring[1]) : 0;
+}
+
+SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_quantized *x,
+                         size_t stride, int rows, tile_column *sums) {
+    const int parts = type == SL_Q6_K ? 2 : 1, steps = STEPS / parts;
+    SL_UNROLL for (int part = 0; part < parts; part++) {
+        tile_dots dots[MANY_ROWS];
+        SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+            dots[r][v] = centring(type, &x[r * stride], part) + (vint){0};
+        add_dots(code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
+        SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+            vfloat scale = weights->scales[part][v] * x[r * stride].scale;
+            sums[r][v] = v_fma(v_from_ints(dots[r][v]), scale, sums[r][v]);
+            if (type == SL_Q4_K || type == SL_Q5_K)
+                sums[r][v] = v_fma(weights->scales[1][v], v_splat(x[r * stride].sum), sums[r][v]);
+        }
+    }
+}
+
+SL_INLINE const char *block_at(sl_type type, const sl_product *product, int group) {
+    size_t block = group / block_groups(type);
+    return (const char *)product->tile + block * block_bytes(type) * TILE_ROWS;
+}
+
+SL_INLINE void multiply_one_row(sl_type type, const sl_product *product) {
+    tile_column sums = {{0}};
+    for (int first = 0; first < product->columns / SL_GROUP; first += block_groups(type))
+        SL_UNROLL for (int group = 0; group < block_groups(type); group++) {
+            weight_group weights;
+            unpack(type, block_at(type, product, first), group, &weights);
+            add_group(type, &weights, product->quantized + first + group, 0, 1, &sums);
+        }
+    write_sums(product, 0, sums);
+}
+
+SL_INLINE void add_panel(sl_type type, const weight_group *panel, int groups, const sl_quantized *x,
+                         size_t stride, int rows, tile_column *sums) {
+    tile_column held[MANY_ROWS];
+    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        held[r][v] = sums[r][v];
+    for (int group = 0; group < groups; group++)
+        add_group(type, &panel[group], x + group, stride, rows, held);
+    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        sums[r][v] = held[r][v];
+}
+
+SL_INLINE void multiply_rows(sl_type type, const sl_product *product) {
+    int all_groups = product->columns / SL_GROUP, rows = product->rows;
+    size_t stride = all_groups;
+    weight_group panel[PANEL_GROUPS];
+    tile_column sums[SL_PRODUCT_ROWS];
+    memset(sums, 0, rows * sizeof sums[0]);
+    for (int first = 0; first < all_groups; first += PANEL_GROUPS) {
+        int groups = SL_MIN(PANEL_GROUPS, all_groups - first), row = 0;
+        for (int at = 0; at < groups; at += block_groups(type))
+            SL_UNROLL for (int group = 0; group < block_groups(type); group++)
+                unpack(type, block_at(type, product, first + at), group, &panel[at + group]);
+        const sl_quantized *x = product->quantized + first;
+        for (; row + MANY_ROWS <= rows; row += MANY_ROWS)
+            add_panel(type, panel, groups, x + row * stride, stride, MANY_ROWS, sums + row);
+        for (; row < rows; row++)
+            add_panel(type, panel, groups, x + row * stride, stride, 1, sums + row);
+    }
+    for (int row = 0; row < rows; row++) write_sums(product, row, sums[row]);
+}
+
+SL_INLINE void multiply(sl_type type, const sl_product *product) {
+    if (product->rows == 1)
+        multiply_one_row(type, product);
+    else
+        multiply_rows(type, product);
+}
+
+void SL_SIMD_NAME(sl_multiply_codes)(const sl_product *product) {
+    if (product->type == SL_Q4_K)
+        multiply(SL_Q4_K, product);
+    else if (product->type == SL_Q5_K)
+        multiply(SL_Q5_K, product);
+    else if (product->type == SL_Q6_K)
+        multiply(SL_Q6_K, product);
+    else
+        multiply(SL_Q8_0, product);
+}

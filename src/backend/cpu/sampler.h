@@ -1,0 +1,16 @@
+/* The rule of backend/sampling.h, in linear time and without sorting. */
+#ifndef SL_BACKEND_CPU_SAMPLER_H
+#define SL_BACKEND_CPU_SAMPLER_H
+
+#include "backend/sampling.h"
+
+typedef struct {
+    float score, weight;
+    int32_t token;
+} sl_candidate;
+
+/* Draws one of `tokens` tokens, or gives SL_NO_TOKEN. `scratch` has room for all of them. */
+int32_t sl_sample(const sl_sampling *sampling, int position, const float *logits,
+                  const uint32_t *seen, int tokens, sl_candidate *scratch);
+
+#endif

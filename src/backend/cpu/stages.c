@@ -1,0 +1,162 @@
+/* The stages of a pass. Each has finished when it returns. Threads divide rows, tiles and heads,
+ * never a sum, and prompt rows share their arithmetic with generated rows. */
+#include "backend/cpu/state.h"
+
+#include <omp.h>
+
+bool sl_cpu_begin(sl_backend *backend, const sl_pass *pass) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    cpu->pass = pass;
+    cpu->failure.status = SLUICE_OK;
+    cpu->input.rows = pass->rows;
+    cpu->output_count = 0;
+    for (int i = 0; i < pass->run_count; i++) {
+        const sl_run *run = &pass->runs[i];
+        cpu->slots[i] = run->slot;
+        cpu->positions[i] = run->position;
+        cpu->starts[i] = run->first_row;
+        for (int row = 0; row < run->rows; row++) cpu->runs[run->first_row + row] = run;
+    }
+    cpu->starts[pass->run_count] = pass->rows;
+    sl_cpu_set_rotations(cpu);
+    return false;
+}
+
+/* Rows are whole in the file, and scattered in the tiles. */
+void sl_cpu_embed(sl_backend *backend, const sl_matrix *table) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    const sl_tensor *tensor = &table->tiled.stack.parts[0];
+    size_t hidden = cpu->shape.hidden, row_bytes = sl_row_bytes(tensor->type, hidden);
+    for (int row = 0; row < cpu->pass->rows; row++)
+        sl_decode_values(tensor->type,
+                         (const char *)tensor->data + cpu->pass->tokens[row] * row_bytes, hidden,
+                         cpu->x + row * hidden);
+}
+
+/* Threads for work that is divided by row. */
+static int row_threads(const sl_cpu *cpu, int rows) {
+    return rows > 1 ? cpu->team.threads : 1;
+}
+
+/* out = matrix * rms(x; norm), for the rows of `outputs`, or else for the first `rows`. */
+static void multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix,
+                                const sl_output *outputs, int rows, float *out) {
+    size_t hidden = cpu->shape.hidden;
+    sl_activations input = cpu->input;
+    input.rows = rows;
+#pragma omp parallel for num_threads(row_threads(cpu, rows))
+    for (int i = 0; i < rows; i++) {
+        const float *x = cpu->x + (outputs ? outputs[i].row : i) * hidden;
+        cpu->team.kernels->normalize(x, sl_values_of(norm), cpu->shape.hidden,
+                                     cpu->shape.norm_epsilon, input.values + i * hidden);
+        sl_quantize_for(&cpu->team, &matrix->tiled, &input, i);
+    }
+    sl_multiply(&cpu->team, &matrix->tiled, &input, false, out);
+}
+
+void sl_cpu_project(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    multiply_normalized(cpu, norm, matrix, NULL, cpu->pass->rows, cpu->projected);
+}
+
+void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    const sl_shape *shape = &cpu->shape;
+    gdn_mixer mixer = {.size = sizeof mixer,
+                       .key_heads = shape->gdn.key_heads,
+                       .value_heads = shape->gdn.value_heads,
+                       .key_width = shape->gdn.key_width,
+                       .value_width = shape->gdn.value_width,
+                       .pairing = shape->gdn.pairing,
+                       .norm_epsilon = shape->norm_epsilon,
+                       .conv = sl_values_of(layer->conv),
+                       .decay_rate = sl_values_of(layer->decay_rate),
+                       .dt_bias = sl_values_of(layer->dt_bias),
+                       .norm = sl_values_of(layer->norm)};
+    gdn_pool pool = {.size = sizeof pool,
+                     .slots = cpu->limits.slots,
+                     .history_rows = SL_HISTORY_ROWS,
+                     .state = cpu->gdn_state + layer->index * sl_gdn_state_size(cpu),
+                     .history = cpu->gdn_history + layer->index * sl_gdn_history_size(cpu)};
+    const float *z = cpu->projected + sl_gdn_channels(shape), *a = z + sl_gdn_outputs(shape);
+    gdn_batch batch = {.size = sizeof batch,
+                       .sequences = cpu->pass->run_count,
+                       .rows = cpu->pass->rows,
+                       .starts = cpu->starts,
+                       .slots = cpu->slots,
+                       .positions = cpu->positions,
+                       .qkv = cpu->projected,
+                       .z = z,
+                       .a = a,
+                       .b = a + mixer.value_heads,
+                       .out = cpu->input.values,
+                       .qkv_stride = sl_gdn_projected(shape),
+                       .z_stride = sl_gdn_projected(shape),
+                       .ab_stride = sl_gdn_projected(shape),
+                       .out_stride = sl_gdn_outputs(shape)};
+    gdn_context context = {
+        .size = sizeof context, .device = GDN_DEVICE_CPU, .threads = cpu->team.threads};
+    gdn_status status = cpu->pass->kind == SL_GENERATED
+                            ? gdn_mixer_decode(&mixer, &pool, &batch, &context)
+                            : gdn_mixer_prefill(&mixer, &pool, &batch, &context);
+    if (status != GDN_OK)
+        sl_error_set(&cpu->failure, SLUICE_ERR_UNSUPPORTED, "GDN mixer: %s", gdn_last_error());
+}
+
+void sl_cpu_add_mixed(sl_backend *backend, const sl_matrix *matrix) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+#pragma omp parallel for num_threads(row_threads(cpu, cpu->input.rows))
+    for (int row = 0; row < cpu->input.rows; row++)
+        sl_quantize_for(&cpu->team, &matrix->tiled, &cpu->input, row);
+    sl_multiply(&cpu->team, &matrix->tiled, &cpu->input, true, cpu->x);
+}
+
+void sl_cpu_feed_forward(sl_backend *backend, const sl_vector *norm, const sl_matrix *gate_up,
+                         const sl_matrix *down) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    size_t ffn = cpu->shape.ffn;
+    sl_cpu_project(backend, norm, gate_up);
+#pragma omp parallel for num_threads(row_threads(cpu, cpu->input.rows))
+    for (int row = 0; row < cpu->input.rows; row++) {
+        const float *gate = cpu->projected + 2 * ffn * row;
+        cpu->team.kernels->activate(gate, gate + ffn, cpu->shape.ffn,
+                                    cpu->input.values + ffn * row);
+        sl_quantize_for(&cpu->team, &down->tiled, &cpu->input, row);
+    }
+    sl_multiply(&cpu->team, &down->tiled, &cpu->input, true, cpu->x);
+}
+
+static int32_t sample(const sl_cpu *cpu, const sl_output *output, const float *logits) {
+    size_t tokens = cpu->shape.tokens;
+    uint32_t *seen = cpu->seen + output->slot * tokens;
+    int32_t token = sl_sample(output->sampling, output->position, logits, seen, cpu->shape.tokens,
+                              cpu->candidates + omp_get_thread_num() * tokens);
+    if (token != SL_NO_TOKEN) seen[token]++;
+    return token;
+}
+
+void sl_cpu_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
+                 int count) {
+    sl_cpu *cpu = sl_cpu_of(backend);
+    const sl_output *outputs = cpu->pass->outputs + first;
+    multiply_normalized(cpu, norm, matrix, outputs, count, cpu->logits);
+    /* The whole team starts even if few of it work, because OpenMP ends threads that are left out.
+     */
+#pragma omp parallel num_threads(row_threads(cpu, count))
+    {
+        int samplers = SL_MIN(cpu->samplers, omp_get_num_threads()), me = omp_get_thread_num();
+        for (int i = me; me < samplers && i < count; i += samplers) {
+            const float *logits = cpu->logits + (size_t)i * cpu->shape.vocabulary;
+            cpu->sampled[i] = outputs[i].sampling ? sample(cpu, &outputs[i], logits) : SL_NO_TOKEN;
+        }
+    }
+    cpu->output_count = count;
+}
+
+sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *error) {
+    const sl_cpu *cpu = sl_cpu_of(backend);
+    if (cpu->failure.status != SLUICE_OK)
+        return sl_fail(error, cpu->failure.status, "%s", cpu->failure.message);
+    for (int i = 0; i < cpu->output_count; i++) tokens[i] = cpu->sampled[i];
+    return SLUICE_OK;
+}

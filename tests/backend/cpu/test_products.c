@@ -1,0 +1,191 @@
+/* Tiling and products, for every weight type, against float64 on the decoded weights. */
+#include "backend/cpu/matrix.h"
+#include "sets.h"
+#include "weights/blocks.h"
+#include "weights/half.h"
+
+#include <string.h>
+
+enum { MOST_ROWS = SL_PRODUCT_ROWS + 15, THREADS = 2 };
+
+static void set_half(char *block, size_t offset, float value) {
+    uint16_t half = sl_f32_to_f16(value);
+    memcpy(block + offset, &half, sizeof half);
+}
+
+/* Gives a block of arbitrary bytes finite scales, some of them subnormal. */
+static void set_scales(sl_type type, char *block, uint64_t *seed) {
+    float value = random_normal(seed) * (random_below(seed, 4) ? 1e-2f : 1e-5f);
+    if (type == SL_F32)
+        memcpy(block, &value, sizeof value);
+    else if (type == SL_BF16)
+        memcpy(block, &(uint16_t){sl_float_bits(value) >> 16}, sizeof(uint16_t));
+    else
+        set_half(block, type == SL_Q6_K ? offsetof(sl_block_q6_k, d) : 0, value);
+    if (type == SL_Q4_K || type == SL_Q5_K)
+        set_half(block, offsetof(sl_block_q4_k, dmin), value * random_between(seed, 0, 16));
+}
+
+/* The first rows hold each type's extreme codes, which would overflow a careless partial sum. The
+ * data is at an odd address. */
+static sl_tensor random_tensor(sl_type type, int rows, int columns, uint64_t *seed) {
+    static const uint8_t extremes[] = {0xFF, 0x80, 0x7F, 0x00};
+    sl_tensor tensor = {.type = type, .rows = rows, .columns = columns};
+    size_t size = sl_tensor_bytes(&tensor), row_bytes = sl_row_bytes(type, columns);
+    char *data = (char *)malloc(size + 1) + 1;
+    for (size_t i = 0; i < size; i++)
+        data[i] =
+            (char)(i / row_bytes < sizeof extremes ? extremes[i / row_bytes] : random_bits(seed));
+    for (size_t i = 0; i < size; i += sl_types[type].block_bytes) set_scales(type, data + i, seed);
+    tensor.data = data;
+    return tensor;
+}
+
+typedef struct {
+    sl_cpu_team team;
+    sl_tiled_matrix matrix;
+    sl_activations x;
+    float *out;
+} fixture;
+
+/* Two parts, neither a whole number of tiles. Row 0 of the activations is all extreme codes, row 1
+ * has an outlier and row 2 is zero. */
+static fixture set_up(sl_simd_set set, sl_type first, sl_type second) {
+    uint64_t seed = first * SL_TYPE_COUNT + second;
+    int unit = SL_MAX(sl_types[first].block_values, sl_types[second].block_values);
+    int columns = unit == SL_K_VALUES ? 3 * SL_K_VALUES : 19 * SL_GROUP;
+    sl_stack stack = {.count = 2};
+    stack.parts[0] = random_tensor(first, 37, columns, &seed);
+    stack.parts[1] = random_tensor(second, 6, columns, &seed);
+    fixture f = {.team = {sl_kernels_of(set), THREADS}};
+    f.matrix = sl_tile(&f.team, &stack, malloc(sl_tiled_bytes(&stack)));
+    size_t count = (size_t)MOST_ROWS * columns;
+    f.x = (sl_activations){MOST_ROWS, random_floats(&seed, count),
+                           malloc(count / SL_GROUP * sizeof(sl_quantized))};
+    for (int i = 0; i < columns; i++) f.x.values[i] = -3, f.x.values[2 * columns + i] = 0;
+    f.x.values[columns + 40] = 1e5f;
+    f.out = random_floats(&seed, (size_t)MOST_ROWS * f.matrix.outputs);
+    return f;
+}
+
+static void tear_down(fixture *f) {
+    for (int i = 0; i < f->matrix.stack.count; i++) free((char *)f->matrix.stack.parts[i].data - 1);
+    free(f->matrix.tiles[0]);
+    free(f->x.values);
+    free(f->x.quantized);
+    free(f->out);
+}
+
+static void multiply(const fixture *f, int first_row, int rows, bool add, float *out) {
+    sl_activations x = {rows, f->x.values + (size_t)first_row * f->matrix.columns, f->x.quantized};
+    for (int row = 0; row < rows; row++) sl_quantize_for(&f->team, &f->matrix, &x, row);
+    sl_multiply(&f->team, &f->matrix, &x, add, out);
+}
+
+/* The quantizer's error has its own test, so quantized weights answer to quantized activations. */
+static double activation(const fixture *f, sl_type type, size_t at) {
+    if (!sl_is_quantized(type)) return f->x.values[at];
+    const sl_quantized *group = &f->x.quantized[at / SL_GROUP];
+    return (double)group->scale * group->codes[at % SL_GROUP];
+}
+
+static void check_output(const fixture *f, const sl_tensor *part, int index, const float *out) {
+    float weights[3 * SL_K_VALUES];
+    sl_decode_values(part->type,
+                     (const char *)part->data + index * sl_row_bytes(part->type, part->columns),
+                     part->columns, weights);
+    for (size_t row = 0; row < MOST_ROWS; row++) {
+        double sum = 0, magnitude = 0;
+        for (int i = 0; i < part->columns; i++) {
+            double term = weights[i] * activation(f, part->type, row * part->columns + i);
+            sum += term;
+            magnitude += fabs(term);
+        }
+        assert_near(out[row * f->matrix.outputs], sum, 4e-6 * magnitude);
+    }
+}
+
+static void products_match_float64(void **state) {
+    sl_simd_set set = set_under_test(state);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        fixture f = set_up(set, type, (type + 1) % SL_TYPE_COUNT);
+        multiply(&f, 0, MOST_ROWS, false, f.out);
+        const float *out = f.out;
+        for (const sl_tensor *part = f.matrix.stack.parts; part < f.matrix.stack.parts + 2; part++)
+            for (int i = 0; i < part->rows; i++) check_output(&f, part, i, out++);
+        tear_down(&f);
+    }
+}
+
+static void a_row_has_the_same_bits_in_any_company(void **state) {
+    sl_simd_set set = set_under_test(state);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        fixture f = set_up(set, type, type);
+        multiply(&f, 0, MOST_ROWS, false, f.out);
+        f.team.threads = 1;
+        for (int first = 0, rows = 1; first + rows <= MOST_ROWS; first += rows++) {
+            size_t bytes = sizeof(float) * rows * f.matrix.outputs;
+            float *out = malloc(bytes);
+            multiply(&f, first, rows, false, out);
+            assert_memory_equal(out, f.out + (size_t)first * f.matrix.outputs, bytes);
+            free(out);
+        }
+        tear_down(&f);
+    }
+}
+
+static void adding_keeps_what_was_there(void **state) {
+    fixture f = set_up(set_under_test(state), SL_Q4_K, SL_F16);
+    size_t count = (size_t)MOST_ROWS * f.matrix.outputs;
+    float *sums = malloc(count * sizeof *sums);
+    for (size_t i = 0; i < count; i++) sums[i] = (float)i;
+    multiply(&f, 0, MOST_ROWS, false, f.out);
+    multiply(&f, 0, MOST_ROWS, true, sums);
+    for (size_t i = 0; i < count; i++) assert_near(sums[i], (float)i + f.out[i], 0);
+    free(sums);
+    tear_down(&f);
+}
+
+static void nan_and_infinity_spoil_their_own_row(void **state) {
+    sl_simd_set set = set_under_test(state);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        fixture f = set_up(set, type, type);
+        f.x.values[3 * f.matrix.columns + 77] = NAN;
+        f.x.values[5 * f.matrix.columns + 300] = -INFINITY;
+        multiply(&f, 0, MOST_ROWS, false, f.out);
+        for (int i = 0; i < MOST_ROWS * f.matrix.outputs; i++) {
+            int row = i / f.matrix.outputs;
+            assert_int_equal(!isfinite(f.out[i]), row == 3 || row == 5);
+        }
+        tear_down(&f);
+    }
+}
+
+static void every_half_is_widened_exactly(void **state) {
+    enum { HALVES = 1 << 16 };
+    sl_cpu_team team = {sl_kernels_of(set_under_test(state)), THREADS};
+    uint16_t(*weights)[SL_GROUP] = calloc(HALVES, sizeof *weights);
+    for (int i = 0; i < HALVES; i++) weights[i][0] = (uint16_t)i;
+    sl_stack stack = {.count = 1, .parts = {{SL_F16, HALVES, SL_GROUP, weights}}};
+    sl_tiled_matrix matrix = sl_tile(&team, &stack, malloc(sl_tiled_bytes(&stack)));
+    float x[SL_GROUP] = {1}, *out = malloc(HALVES * sizeof *out);
+    sl_multiply(&team, &matrix, &(sl_activations){1, x, &(sl_quantized){0}}, false, out);
+    for (int i = 0; i < HALVES; i++) {
+        float expected = sl_f16_to_f32((uint16_t)i);
+        assert_true(isnan(expected) ? isnan(out[i]) : out[i] == expected);
+    }
+    free(out);
+    free(matrix.tiles[0]);
+    free(weights);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        FOR_EACH_SET(products_match_float64),
+        FOR_EACH_SET(a_row_has_the_same_bits_in_any_company),
+        FOR_EACH_SET(adding_keeps_what_was_there),
+        FOR_EACH_SET(nan_and_infinity_spoil_their_own_row),
+        FOR_EACH_SET(every_half_is_widened_exactly),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
