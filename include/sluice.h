@@ -53,7 +53,7 @@ typedef struct sluice_engine sluice_engine;
 typedef struct {
     size_t size;
     const char *device; /* "cpu", "cuda" or "cuda:N"; NULL or "auto" takes a usable GPU if any */
-    const char *simd;   /* a set of CPU kernels to force; NULL takes the best */
+    const char *simd;   /* forces the CPU and a set of its kernels; NULL takes the best */
     int threads;        /* on the CPU; 0 takes one per usable core */
     int context;        /* most tokens in a sequence; 0 takes up to 32,768, as memory allows */
     int sequences;      /* open at once; 0 is 1. Between them they hold `context` tokens */

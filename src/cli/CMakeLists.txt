@@ -1,16 +1,15 @@
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
-# The parts that need no model, as a library so that tests can link them.
-add_library(sluice_cli STATIC logits.c npy.c options.c)
+# The parsers, as a library so that tests can link them.
+add_library(sluice_cli STATIC npy.c options.c)
 target_link_libraries(sluice_cli PUBLIC sluice_base m)
 
 add_executable(sluice_program
   main.c bench.c inspect.c run.c score.c tokenize.c
-  answer.c input.c interrupt.c lines.c load.c output.c setup.c
+  answer.c input.c interrupt.c lines.c load.c logits.c output.c setup.c
   hub.c hub_cache.c hub_files.c hub_http.c hub_progress.c)
 target_link_libraries(sluice_program PRIVATE
-  sluice_cli sluice PkgConfig::curl PkgConfig::edit PkgConfig::utf8proc)
+  sluice_cli sluice PkgConfig::curl PkgConfig::edit)
 set_target_properties(sluice_program PROPERTIES
   OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})

@@ -2,10 +2,10 @@
 
 #include "cli/interrupt.h"
 #include "text/tokenizer.h"
+#include "text/unicode.h"
 
 #include <errno.h>
 #include <string.h>
-#include <utf8proc.h>
 
 static bool is_standard_input(const char *path) {
     return strcmp(path, "-") == 0;
@@ -48,16 +48,13 @@ sluice_status sl_read_bytes(const char *path, sl_buffer *bytes, sluice_error *er
 
 sluice_status sl_check_text(const char *name, const char *text, size_t size, sluice_error *error) {
     size_t line = 1;
-    for (size_t at = 0; at < size;) {
-        utf8proc_int32_t character = 0;
-        utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text + at,
-                                                   (utf8proc_ssize_t)(size - at), &character);
-        if (length < 0 || character == 0)
+    for (sl_string rest = {text, size}; rest.size;) {
+        unsigned char first = (unsigned char)rest.data[0];
+        if (sl_utf8_take(&rest) <= 0)
             return sl_fail(error, SLUICE_ERR_FORMAT,
                            "%s: not UTF-8 text (byte 0x%02X on line %zu); convert it to UTF-8",
-                           name, (unsigned char)text[at], line);
-        line += character == '\n';
-        at += (size_t)length;
+                           name, first, line);
+        line += first == '\n';
     }
     return SLUICE_OK;
 }

@@ -49,7 +49,7 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
          SL_OPT_COUNT, &engine->context, 0},
         {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, &engine->threads,
          0},
-        {0, "simd", "NAME", "force a set of CPU kernels (default: the best)", SL_OPT_TEXT,
+        {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT,
          &engine->simd, 0},
         {'h', "help", NULL, "print this help", SL_OPT_FLAG, &help, 0},
         {0, "version", NULL, "print the version", SL_OPT_FLAG, &version, 0},

@@ -56,9 +56,14 @@ sluice_status sl_target_choose(const sluice_options *options, const sl_shape *sh
                        options->threads, SL_MAX_THREADS);
     *target = (sl_target){.device = {.threads = options->threads, .simd = options->simd}};
     const char *name = options->device ? options->device : "auto";
-    if (strcmp(name, "auto") == 0) return use_best(shape, target, error);
-    if (strcmp(name, "cpu") == 0) return use(&sl_cpu_backend, shape, target, error);
-    if (names_gpu(name, &target->device.index)) return use_cuda(shape, target, error);
-    return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown device '%s'; use auto, cpu, cuda or cuda:N",
-                   name);
+    bool automatic = strcmp(name, "auto") == 0;
+    if (automatic && !options->simd) return use_best(shape, target, error);
+    if (automatic || strcmp(name, "cpu") == 0) return use(&sl_cpu_backend, shape, target, error);
+    if (!names_gpu(name, &target->device.index))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "unknown device '%s'; use auto, cpu, cuda or cuda:N", name);
+    if (options->simd)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the CPU kernels '%s' cannot run on %s",
+                       options->simd, name);
+    return use_cuda(shape, target, error);
 }

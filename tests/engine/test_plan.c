@@ -1,0 +1,108 @@
+/* The memory plan, on an invented device whose arithmetic is easy to follow. */
+#include "support/check.h"
+
+#include "engine/plan.h"
+
+#include <string.h>
+
+enum { TRAINED = 100000, PASS_ROWS = 1024, TOKEN_BYTES = 1 << 16, STATE_BYTES = 1 << 20 };
+
+static size_t no_matrix_bytes(const sl_stack *stack) {
+    (void)stack;
+    return 0;
+}
+
+static size_t no_vector_bytes(int count) {
+    (void)count;
+    return 0;
+}
+
+static void plan_memory(const sl_shape *shape, const sl_limits *limits, sl_memory *memory) {
+    (void)shape;
+    memory->state = (size_t)limits->slots * STATE_BYTES;
+    memory->kv = (size_t)limits->pages * SL_PAGE_TOKENS * TOKEN_BYTES;
+    memory->scratch = 0;
+}
+
+static const sl_backend_ops OPS = {.pass_rows = PASS_ROWS,
+                                   .matrix_bytes = no_matrix_bytes,
+                                   .vector_bytes = no_vector_bytes,
+                                   .plan = plan_memory};
+
+static sl_plan plan;
+static sluice_error error;
+
+/* Plans for a device that has room for one sequence of `room` tokens. */
+static sluice_status make(size_t room, sluice_options options, sl_demand demand) {
+    sl_weights weights = {.trained_context = TRAINED};
+    sl_target target = {
+        .ops = &OPS,
+        .info = {.name = "the card",
+                 .free_bytes = SL_PLAN_HEADROOM + STATE_BYTES + room * TOKEN_BYTES}};
+    return sl_plan_make(&weights, &target, &options, demand, &plan, &error);
+}
+
+static const sluice_options DEFAULTS = {0};
+
+static void the_default_context_is_lowered_to_what_fits(void **state) {
+    (void)state;
+    assert_int_equal(make(TRAINED, DEFAULTS, sl_usual_demand()), SLUICE_OK);
+    assert_int_equal(plan.limits.context, SL_DEFAULT_CONTEXT);
+    assert_int_equal(make(5200, DEFAULTS, sl_usual_demand()), SLUICE_OK);
+    assert_int_equal(plan.limits.context, 5120);
+    assert_int_equal(make(5200, DEFAULTS, (sl_demand){5130, SL_DEFAULT_CONTEXT, "it"}), SLUICE_OK);
+    assert_int_equal(plan.limits.context, 5130);
+    assert_int_equal(make(200000, DEFAULTS, (sl_demand){2, 150000, "it"}), SLUICE_OK);
+    assert_int_equal(plan.limits.context, TRAINED);
+}
+
+static void a_context_that_was_asked_for_is_never_lowered(void **state) {
+    (void)state;
+    assert_int_equal(make(5120, (sluice_options){.context = 5120}, sl_usual_demand()), SLUICE_OK);
+    assert_int_equal(make(5120, (sluice_options){.context = 5121}, sl_usual_demand()),
+                     SLUICE_ERR_MEMORY);
+    assert_non_null(strstr(error.message, "needs 325.0 MiB for a context of 5121"));
+    assert_non_null(strstr(error.message, "the card has 577.0 MiB free"));
+    assert_non_null(strstr(error.message, "a context of 5120 would fit"));
+}
+
+static void a_model_that_cannot_fit_says_so(void **state) {
+    (void)state;
+    assert_int_equal(make(10, DEFAULTS, sl_usual_demand()), SLUICE_ERR_MEMORY);
+    assert_non_null(strstr(error.message, "use a smaller model"));
+}
+
+static void work_and_wishes_stay_within_the_model(void **state) {
+    (void)state;
+    assert_int_equal(make(200000, (sluice_options){.context = TRAINED + 1}, sl_usual_demand()),
+                     SLUICE_ERR_ARGUMENT);
+    assert_int_equal(make(200000, (sluice_options){.context = -1}, sl_usual_demand()),
+                     SLUICE_ERR_ARGUMENT);
+    assert_int_equal(make(200000, (sluice_options){.sequences = 257}, sl_usual_demand()),
+                     SLUICE_ERR_ARGUMENT);
+    assert_int_equal(make(200000, DEFAULTS, (sl_demand){TRAINED + 1, TRAINED + 1, "it"}),
+                     SLUICE_ERR_CONTEXT);
+    assert_int_equal(make(200000, (sluice_options){.context = 99}, (sl_demand){100, 100, "it"}),
+                     SLUICE_ERR_CONTEXT);
+}
+
+static void a_pass_is_no_larger_than_needed(void **state) {
+    (void)state;
+    const int cases[][3] = {{100, 1, 128}, {5000, 1, PASS_ROWS}, {10, 200, 256}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        sluice_options options = {.context = cases[i][0], .sequences = cases[i][1]};
+        assert_int_equal(make(TRAINED, options, sl_usual_demand()), SLUICE_OK);
+        assert_int_equal(plan.limits.pass_rows, cases[i][2]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_default_context_is_lowered_to_what_fits),
+        cmocka_unit_test(a_context_that_was_asked_for_is_never_lowered),
+        cmocka_unit_test(a_model_that_cannot_fit_says_so),
+        cmocka_unit_test(work_and_wishes_stay_within_the_model),
+        cmocka_unit_test(a_pass_is_no_larger_than_needed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
