@@ -1,0 +1,32 @@
+/* A tiny hybrid in both formats: a GDN layer and then an attention layer. Its sizes all differ, and
+ * each tensor is filled with a number of its own, so that any mix-up shows. */
+#ifndef TESTS_MODEL_TINY_H
+#define TESTS_MODEL_TINY_H
+
+#include "model/describe.h"
+#include "weights/drafts.h"
+
+/* The model as a test wants it changed (see `revise`), and what must then go wrong. */
+typedef struct {
+    const char *settings, *tensors;
+    sluice_status status;
+    const char *words;
+} variant;
+
+typedef struct {
+    sl_source *source;
+    sl_weights weights;
+} described;
+
+/* Both layers of a qwen3 are attention, and its queries have no gates. */
+json_t *tiny_gguf_tensors(bool hybrid);
+json_t *tiny_folder_tensors(bool hybrid, const char *root);
+
+/* Checks the shape and each tensor's role. `norm_offset` was added to the zero-centred norms. */
+void assert_tiny(const sl_weights *weights, bool hybrid, float norm_offset);
+
+described described_at(const char *path);
+void release(described *model);
+void assert_describe_fails(const char *path, const variant *expected);
+
+#endif
