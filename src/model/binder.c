@@ -232,7 +232,7 @@ static float undo(convention stored_as, float value) {
 
 sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values) {
     const sl_stored_tensor *stored;
-    sl_tensor tensor;
+    sl_tensor tensor = {0};
     SL_TRY(bind_tensor(binder, role, &stored, &tensor));
     size_t count = (size_t)tensor.rows * (size_t)tensor.columns;
     float *vector = *values = malloc(count * sizeof *vector);
