@@ -12,4 +12,4 @@ add_executable(sluice_program
 target_link_libraries(sluice_program PRIVATE
   sluice_cli sluice PkgConfig::curl PkgConfig::edit)
 set_target_properties(sluice_program PROPERTIES
-  OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+  OUTPUT_NAME sluice RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

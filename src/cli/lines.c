@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <histedit.h>
 #include <locale.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -95,6 +96,12 @@ static bool drop_last(sl_buffer *text, char last) {
     return true;
 }
 
+/* Nobody types that fast: input that is waiting at the end of a line has been pasted. */
+static bool is_pasting(const sl_lines *lines) {
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    return lines->editor && poll(&input, 1, 0) > 0 && input.revents == POLLIN;
+}
+
 sluice_status sl_lines_read(sl_lines *lines, const char **message, sluice_error *error) {
     sl_buffer *text = &lines->message;
     *message = NULL;
@@ -112,7 +119,7 @@ sluice_status sl_lines_read(sl_lines *lines, const char **message, sluice_error 
         if (text->size == before) break;
         drop_last(text, '\n');
         drop_last(text, '\r');
-        if (!drop_last(text, '\\')) break;
+        if (!is_pasting(lines) && !drop_last(text, '\\')) break;
         sl_buffer_append_text(text, "\n");
     }
     *message = text->data;

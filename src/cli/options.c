@@ -134,7 +134,7 @@ static sluice_status apply(const sl_option *option, const char *text, sluice_err
 
 static sluice_status take_operand(const char *text, const char **operand, sluice_error *error) {
     if (*operand)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unexpected argument '%s' after '%s'", text,
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unexpected argument '%s' beside '%s'", text,
                        *operand);
     *operand = text;
     return SLUICE_OK;
@@ -152,20 +152,21 @@ sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **
                                const char **operand, sluice_error *error) {
     grammar known;
     SL_TRY(build_grammar(tables, &known, error));
+    const char *found = NULL;
     optind = 0; /* makes getopt start afresh */
     for (int at = 1;; at = optind) {
         int code = getopt_long(argc, argv, known.letters, known.names, NULL);
         if (code == -1) break;
         const sl_option *option = option_for(&known, code);
         if (code == OPERAND)
-            SL_TRY(take_operand(optarg, operand, error));
+            SL_TRY(take_operand(optarg, &found, error));
         else if (option)
             SL_TRY(apply(option, optarg, error));
         else
             return refuse(&known, argv[at], error);
     }
-    for (; optind < argc; optind++) SL_TRY(take_operand(argv[optind], operand, error));
-    return SLUICE_OK;
+    for (; optind < argc; optind++) SL_TRY(take_operand(argv[optind], &found, error));
+    return found ? take_operand(found, operand, error) : SLUICE_OK;
 }
 
 void sl_options_print(const sl_option *const *tables, FILE *out) {

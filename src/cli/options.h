@@ -42,7 +42,7 @@ typedef struct {
 } sl_option;
 
 /* Reads argv[1] onwards into the targets of `tables`, a list that ends with NULL. One argument may
- * be no option; it goes to `*operand`, which must not be set by then. */
+ * be no option; it goes to `*operand`, unless an option has set that. */
 sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **argv,
                                const char **operand, sluice_error *error);
 

@@ -31,6 +31,7 @@ static const sl_option OPTIONS[] = {
     {0}};
 
 typedef struct {
+    const sl_checkpoint *checkpoint;
     sl_tokens tokens;
     int vocabulary;
     sl_npy saved, reference;
@@ -117,9 +118,7 @@ static sluice_status score_row(scorer *score, const float *values, sluice_error 
     if (score->saved.file) SL_TRY(sl_npy_write_row(&score->saved, values, error));
     sl_logits logits;
     if (!sl_logits_measure(values, score->vocabulary, &logits))
-        return sl_fail(error, SLUICE_ERR_NUMERIC,
-                       "the logits after %zu tokens are not finite; the weights may be damaged",
-                       score->rows + 1);
+        return sl_not_finite(score->checkpoint, score->rows, error);
     if (score->reference.file) SL_TRY(compare_row(score, &logits, error));
     if (++score->rows < score->tokens.count)
         score->surprise -= sl_log_probability(&logits, score->tokens.ids[score->rows]);
@@ -183,7 +182,8 @@ static sluice_status measure(scorer *score, sluice_engine *engine, const sl_comm
 
 static sluice_status score_with(sluice_engine *engine, const sl_common *common,
                                 sluice_error *error) {
-    scorer score = {.vocabulary = engine->checkpoint.weights.shape.vocabulary};
+    scorer score = {.checkpoint = &engine->checkpoint,
+                    .vocabulary = engine->checkpoint.weights.shape.vocabulary};
     sluice_status status = measure(&score, engine, common, error);
     (void)sl_npy_close(&score.saved, NULL);
     (void)sl_npy_close(&score.reference, NULL);

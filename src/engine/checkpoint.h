@@ -20,4 +20,12 @@ sluice_status sl_checkpoint_open(const char *path, sl_checkpoint *checkpoint, sl
 /* Zeroes `*checkpoint`. A zeroed one is fine. */
 void sl_checkpoint_close(sl_checkpoint *checkpoint);
 
+/* The failure of logits that are not finite, after the token at `position`. */
+static inline sluice_status sl_not_finite(const sl_checkpoint *checkpoint, size_t position,
+                                          sluice_error *error) {
+    return sl_fail(error, SLUICE_ERR_NUMERIC,
+                   "%s: the logits at position %zu are not finite; the weights may be damaged",
+                   sl_source_path(checkpoint->source), position);
+}
+
 #endif

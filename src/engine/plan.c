@@ -8,11 +8,14 @@
 enum { CONTEXT_STEP = 256 }; /* a default context is lowered to a multiple of this */
 
 sl_phrase sl_bytes_phrase(size_t bytes) {
+    double size = (double)bytes;
     sl_phrase phrase;
-    if ((double)bytes >= SL_GIB)
-        (void)snprintf(phrase.text, sizeof phrase.text, "%.2f GiB", (double)bytes / SL_GIB);
+    if (size >= SL_GIB)
+        (void)snprintf(phrase.text, sizeof phrase.text, "%.2f GiB", size / SL_GIB);
+    else if (size >= SL_MIB)
+        (void)snprintf(phrase.text, sizeof phrase.text, "%.1f MiB", size / SL_MIB);
     else
-        (void)snprintf(phrase.text, sizeof phrase.text, "%.1f MiB", (double)bytes / SL_MIB);
+        (void)snprintf(phrase.text, sizeof phrase.text, "%zu KiB", bytes >> 10);
     return phrase;
 }
 

@@ -53,9 +53,7 @@ static sluice_status take_token(sluice_sequence *sequence, sluice_piece *piece,
     const sl_job *job = &sequence->reply.job;
     sl_buffer *text = &sequence->reply.text;
     if (piece->token == SL_NO_TOKEN)
-        return sl_fail(error, SLUICE_ERR_NUMERIC,
-                       "%s: the logits after %d tokens are not finite; the weights may be damaged",
-                       sl_source_path(sequence->engine->checkpoint.source), sequence->position);
+        return sl_not_finite(&sequence->engine->checkpoint, (size_t)sequence->position - 1, error);
 
     sl_string ready;
     sl_buffer_truncate(text, 0);
