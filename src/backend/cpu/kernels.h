@@ -4,14 +4,14 @@
 #define SL_BACKEND_CPU_KERNELS_H
 
 #include "backend/backend.h"
+#include "backend/cpu/tiles.h"
 #include "base/simd_sets.h"
 #include "base/sizes.h"
 
 enum {
     SL_CACHE_LINE = 64,
-    SL_MAX_TILE_ROWS = 32,    /* a multiple of every set's tile_rows */
-    SL_GROUP = 32,            /* activations that share a scale */
     SL_PRODUCT_ROWS = 64,     /* in one product */
+    SL_PRODUCT_TILES = 8,     /* that a mat-vec streams from memory side by side */
     SL_ATTENTION_QUERIES = 32 /* in one sl_queries */
 };
 
@@ -28,16 +28,11 @@ static inline bool sl_is_quantized(sl_type type) {
     return sl_types[type].block_values > 1;
 }
 
-/* Weights are kept in tiles of `tile_rows` rows, so that a lane of a vector works on one row and
- * no product needs a sum across lanes. A tile is its rows' blocks, transposed: for each block in
- * turn come the rows' 16-bit fields, as [field][row], then all the rest, as [32-bit word][row]. An
- * unquantized value is a block with one field or one word.
- *
- * This is one tile times some rows of activations. */
+/* Consecutive tiles of weights times some rows of activations. */
 typedef struct {
     sl_type type;
-    const void *tile;
-    int outputs; /* the tile's rows that are not padding */
+    const void *tiles;
+    int outputs; /* the tiles' rows, less padding; up to SL_PRODUCT_TILES tiles if rows is 1 */
     int columns; /* a multiple of SL_GROUP */
     int rows;
     const float *values;           /* [rows][columns], for unquantized weights */

@@ -1,4 +1,4 @@
-/* A stack of weights in tiles (see kernels.h), and its products with many threads. */
+/* A stack of weights in tiles (see tiles.h), and its products with many threads. */
 #ifndef SL_BACKEND_CPU_MATRIX_H
 #define SL_BACKEND_CPU_MATRIX_H
 

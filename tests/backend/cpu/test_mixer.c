@@ -63,15 +63,6 @@ static void run(sl_simd_set set, const fixture *f, int32_t first, int32_t end, i
     gdn_cpu_mix(set, &f->mixer, &f->pool, &batch, (int32_t[]){first, end}, threads);
 }
 
-static double relative_error(const float *values, const double *expected, size_t count) {
-    double error = 0, size = 0;
-    for (size_t i = 0; i < count; i++) {
-        error += pow(values[i] - expected[i], 2);
-        size += pow(expected[i], 2);
-    }
-    return sqrt(error / size);
-}
-
 static void the_mixer_matches_float64(void **state) {
     sl_simd_set set = set_under_test(state);
     const struct {

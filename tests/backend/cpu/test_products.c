@@ -169,7 +169,7 @@ static void every_half_is_widened_exactly(void **state) {
     sl_stack stack = {.count = 1, .parts = {{SL_F16, HALVES, SL_GROUP, weights}}};
     sl_tiled_matrix matrix = sl_tile(&team, &stack, malloc(sl_tiled_bytes(&stack)));
     float x[SL_GROUP] = {1}, *out = malloc(HALVES * sizeof *out);
-    sl_multiply(&team, &matrix, &(sl_activations){1, x, &(sl_quantized){0}}, false, out);
+    sl_multiply(&team, &matrix, &(sl_activations){1, x, &(sl_quantized){.scale = 0}}, false, out);
     for (int i = 0; i < HALVES; i++) {
         float expected = sl_f16_to_f32((uint16_t)i);
         assert_true(isnan(expected) ? isnan(out[i]) : out[i] == expected);

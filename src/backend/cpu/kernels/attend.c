@@ -88,7 +88,7 @@ static void weigh(softmax *state, int query, const sl_kv_head *head, int visible
 static void score_page(softmax *state, const sl_kv_head *head) {
     for (int token = 0; token < SL_PAGE_TOKENS; token += TILE_ROWS) {
         sl_product product = {.type = SL_F16,
-                              .tile = head->halves + key_tile(state->padded, token),
+                              .tiles = head->halves + key_tile(state->padded, token),
                               .outputs = TILE_ROWS,
                               .columns = state->padded,
                               .rows = state->count,
@@ -102,7 +102,7 @@ static void score_page(softmax *state, const sl_kv_head *head) {
 static void add_values(softmax *state, const sl_kv_head *head) {
     for (int dimension = 0; dimension < state->padded; dimension += TILE_ROWS) {
         sl_product product = {.type = SL_F16,
-                              .tile = head->halves + value_tile(state->padded, dimension),
+                              .tiles = head->halves + value_tile(state->padded, dimension),
                               .outputs = TILE_ROWS,
                               .columns = SL_PAGE_TOKENS,
                               .rows = state->count,

@@ -14,7 +14,9 @@ enum { BYTE_BIAS = 128, PARTIALS_ARE_WIDE = true };
 
 SL_INLINE vint dot_step(vint partial, vword codes, vword x, int bits) {
     (void)bits;
-    return (vint)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)codes, (__m512i)x);
+    /* With the intrinsic, GCC copies the sum to another register around most steps. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
+    return partial;
 }
 
 SL_INLINE vint dot_widen(vint partial) {
@@ -31,7 +33,9 @@ SL_INLINE vint dot_step(vint partial, vword codes, vword x, int bits) {
         right = _mm256_sign_epi8(right, left);
         left = _mm256_abs_epi8(left);
     }
-    return (vint)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(left, right));
+    partial = (vint)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(left, right));
+    __asm__("" : "+x"(partial)); /* or GCC regroups the additions, and runs out of registers */
+    return partial;
 }
 
 SL_INLINE vint dot_widen(vint partial) {
@@ -63,7 +67,7 @@ SL_INLINE vint dot_widen(vint partial) {
 
 /* How many steps a partial sum can take: each adds up to 2 * 127 * |code| to a half. */
 SL_INLINE int steps_before_widening(int bits) {
-    if (PARTIALS_ARE_WIDE) return SL_GROUP / 4;
+    if (PARTIALS_ARE_WIDE) return SL_GROUP_STEPS;
     return bits == 8 ? 1 : 128 >> bits;
 }
 

@@ -42,35 +42,47 @@ SL_INLINE int32_t centring(sl_type type, const sl_quantized *x, int part) {
 
 SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_quantized *x,
                          size_t stride, int rows, tile_column *sums) {
-    const int parts = type == SL_Q6_K ? 2 : 1, steps = STEPS / parts;
+    const int parts = type == SL_Q6_K ? 2 : 1, steps = SL_GROUP_STEPS / parts;
     SL_UNROLL for (int part = 0; part < parts; part++) {
         tile_dots dots[MANY_ROWS];
         SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             dots[r][v] = centring(type, &x[r * stride], part) + (vint){0};
-        add_dots(code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
+        add_dots(sl_code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
         SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
             vfloat scale = weights->scales[part][v] * x[r * stride].scale;
             sums[r][v] = v_fma(v_from_ints(dots[r][v]), scale, sums[r][v]);
-            if (type == SL_Q4_K || type == SL_Q5_K)
-                sums[r][v] = v_fma(weights->scales[1][v], v_splat(x[r * stride].sum), sums[r][v]);
+            if (has_minimums(type))
+                sums[r][v] = v_fma(-weights->scales[1][v], v_splat(x[r * stride].sum), sums[r][v]);
         }
     }
 }
 
-SL_INLINE const char *block_at(sl_type type, const sl_product *product, int group) {
-    size_t block = group / block_groups(type);
-    return (const char *)product->tile + block * block_bytes(type) * TILE_ROWS;
+SL_INLINE const char *block_with(sl_type type, const sl_product *product, size_t tile,
+                                 size_t group) {
+    size_t block = (tile * (product->columns / SL_GROUP) + group) / block_groups(type);
+    return (const char *)product->tiles + block * block_bytes(type) * TILE_ROWS;
+}
+
+/* Unpacks a tile's group, and prefetches as many bytes from further on. */
+SL_INLINE void fetch(sl_type type, const sl_product *product, int tile, size_t group,
+                     streams reading, weight_group *weights) {
+    const char *block = block_with(type, product, tile, group);
+    size_t share = block_bytes(type) * TILE_ROWS / block_groups(type);
+    group %= block_groups(type);
+    prefetch_after(block + group * share, share, reading);
+    unpack(type, block, group, weights);
 }
 
 SL_INLINE void multiply_one_row(sl_type type, const sl_product *product) {
-    tile_column sums = {{0}};
-    for (int first = 0; first < product->columns / SL_GROUP; first += block_groups(type))
-        SL_UNROLL for (int group = 0; group < block_groups(type); group++) {
+    int groups = product->columns / SL_GROUP, tiles = tile_count(product);
+    tile_column sums[SL_PRODUCT_TILES] = {{{0}}};
+    for (int group = 0; group < groups; group++)
+        for (int tile = 0; tile < tiles; tile++) {
             weight_group weights;
-            unpack(type, block_at(type, product, first), group, &weights);
-            add_group(type, &weights, product->quantized + first + group, 0, 1, &sums);
+            fetch(type, product, tile, group, MANY_STREAMS, &weights);
+            add_group(type, &weights, product->quantized + group, 0, 1, &sums[tile]);
         }
-    write_sums(product, 0, sums);
+    for (int tile = 0; tile < tiles; tile++) write_sums(product, tile, 0, sums[tile]);
 }
 
 SL_INLINE void add_panel(sl_type type, const weight_group *panel, int groups, const sl_quantized *x,
@@ -84,7 +96,7 @@ SL_INLINE void add_panel(sl_type type, const weight_group *panel, int groups, co
         sums[r][v] = held[r][v];
 }
 
-SL_INLINE void multiply_rows(sl_type type, const sl_product *product) {
+SL_INLINE void multiply_rows(sl_type type, const sl_product *product, int tile) {
     int all_groups = product->columns / SL_GROUP, rows = product->rows;
     size_t stride = all_groups;
     weight_group panel[PANEL_GROUPS];
@@ -92,23 +104,22 @@ SL_INLINE void multiply_rows(sl_type type, const sl_product *product) {
     memset(sums, 0, rows * sizeof sums[0]);
     for (int first = 0; first < all_groups; first += PANEL_GROUPS) {
         int groups = SL_MIN(PANEL_GROUPS, all_groups - first), row = 0;
-        for (int at = 0; at < groups; at += block_groups(type))
-            SL_UNROLL for (int group = 0; group < block_groups(type); group++)
-                unpack(type, block_at(type, product, first + at), group, &panel[at + group]);
+        for (int i = 0; i < groups; i++)
+            fetch(type, product, tile, first + i, ONE_STREAM, &panel[i]);
         const sl_quantized *x = product->quantized + first;
         for (; row + MANY_ROWS <= rows; row += MANY_ROWS)
             add_panel(type, panel, groups, x + row * stride, stride, MANY_ROWS, sums + row);
         for (; row < rows; row++)
             add_panel(type, panel, groups, x + row * stride, stride, 1, sums + row);
     }
-    for (int row = 0; row < rows; row++) write_sums(product, row, sums[row]);
+    for (int row = 0; row < rows; row++) write_sums(product, tile, row, sums[row]);
 }
 
 SL_INLINE void multiply(sl_type type, const sl_product *product) {
     if (product->rows == 1)
         multiply_one_row(type, product);
     else
-        multiply_rows(type, product);
+        for (int tile = 0; tile < tile_count(product); tile++) multiply_rows(type, product, tile);
 }
 
 void SL_SIMD_NAME(sl_multiply_codes)(const sl_product *product) {

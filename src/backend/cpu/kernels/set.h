@@ -82,16 +82,27 @@ SL_INLINE float peak_of(const float *values, int count) {
     return v_largest_magnitude(peak);
 }
 
-/* Hardware prefetchers stop at each 4 KiB page and keep too few reads in flight to fill the bus. */
-SL_INLINE void prefetch_ahead(const char *weights, int bytes) {
-    enum { DISTANCE = 4096, INTO_L2 = 2 };
-    SL_UNROLL for (int at = 0; at < bytes; at += SL_CACHE_LINE)
-        __builtin_prefetch(weights + DISTANCE + at, 0, INTO_L2);
+/* A core reads fastest from several streams at once, since the hardware runs ahead in each. Those
+ * need only a nudge. A single stream must be asked for from further off, and so only into L2. */
+typedef enum { ONE_STREAM, MANY_STREAMS } streams;
+
+SL_INLINE void prefetch_after(const char *weights, size_t bytes, streams reading) {
+    enum { NEAR = 64 * LANES, FAR = 4096, INTO_L1 = 3, INTO_L2 = 2 };
+    SL_UNROLL for (size_t at = 0; at < bytes; at += SL_CACHE_LINE) {
+        if (reading == MANY_STREAMS)
+            __builtin_prefetch(weights + at + NEAR, 0, INTO_L1);
+        else
+            __builtin_prefetch(weights + at + FAR, 0, INTO_L2);
+    }
 }
 
-SL_INLINE void write_sums(const sl_product *product, int row, const tile_column sums) {
+SL_INLINE int tile_count(const sl_product *product) {
+    return SL_DIVIDE_UP(product->outputs, TILE_ROWS);
+}
+
+SL_INLINE void write_sums(const sl_product *product, int tile, int row, const tile_column sums) {
     SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-        int at = v * LANES, left = product->outputs - at;
+        int at = tile * TILE_ROWS + v * LANES, left = product->outputs - at;
         float *out = product->out + row * product->out_stride + at;
         v_store_some(out, left, product->add ? v_load_some(out, left) + sums[v] : sums[v]);
     }
