@@ -32,12 +32,27 @@ typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
 
-/* v_fma is a * b + c, rounded once where the set can. v_evens and v_odds take every other lane of
- * a, then of b. */
+/* `mask` comes from a comparison. */
+SL_INLINE vfloat v_select(vint mask, vfloat yes, vfloat no) {
+    return (vfloat)((mask & (vint)yes) | (~mask & (vint)no));
+}
+
+/* v_fma            a * b + c, rounded once where the set can
+ * v_max            gives b when either is NaN
+ * v_max_magnitude  of values without a sign bit; NaN outranks infinity
+ * v_evens, v_odds  every other lane of a, then of b */
 #if defined(SL_SIMD_AVX512)
 
 SL_INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+SL_INLINE vfloat v_max(vfloat a, vfloat b) {
+    return _mm512_max_ps(a, b);
+}
+
+SL_INLINE vfloat v_max_magnitude(vfloat a, vfloat b) {
+    return (vfloat)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
 
 SL_INLINE vfloat v_evens(vfloat a, vfloat b) {
@@ -56,6 +71,14 @@ SL_INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+SL_INLINE vfloat v_max(vfloat a, vfloat b) {
+    return _mm256_max_ps(a, b);
+}
+
+SL_INLINE vfloat v_max_magnitude(vfloat a, vfloat b) {
+    return (vfloat)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
 SL_INLINE vfloat v_evens(vfloat a, vfloat b) {
     __m256d pairs = (__m256d)_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0));
     return (vfloat)_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0));
@@ -70,6 +93,14 @@ SL_INLINE vfloat v_odds(vfloat a, vfloat b) {
 
 SL_INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) {
     return a * b + c;
+}
+
+SL_INLINE vfloat v_max(vfloat a, vfloat b) {
+    return v_select(a > b, a, b);
+}
+
+SL_INLINE vfloat v_max_magnitude(vfloat a, vfloat b) {
+    return v_select((vint)a > (vint)b, a, b);
 }
 
 SL_INLINE vfloat v_evens(vfloat a, vfloat b) {
@@ -114,21 +145,6 @@ SL_INLINE void v_store_some(float *values, int left, vfloat x) {
     for (int i = 0; i < left; i++) values[i] = some[i];
 }
 
-/* `mask` comes from a comparison. */
-SL_INLINE vfloat v_select(vint mask, vfloat yes, vfloat no) {
-    return (vfloat)((mask & (vint)yes) | (~mask & (vint)no));
-}
-
-/* Gives b when either is NaN. */
-SL_INLINE vfloat v_max(vfloat a, vfloat b) {
-    return v_select(a > b, a, b);
-}
-
-/* The larger magnitude, where NaN outranks infinity. Neither may have its sign bit set. */
-SL_INLINE vfloat v_max_magnitude(vfloat a, vfloat b) {
-    return v_select((vint)a > (vint)b, a, b);
-}
-
 SL_INLINE vfloat v_abs(vfloat x) {
     return (vfloat)((vint)x & INT32_MAX);
 }
@@ -137,9 +153,14 @@ SL_INLINE vfloat v_from_ints(vint x) {
     return __builtin_convertvector(x, vfloat);
 }
 
+/* The sums of neighbouring lanes of a, then of b. */
+SL_INLINE vfloat v_add_pairs(vfloat a, vfloat b) {
+    return v_evens(a, b) + v_odds(a, b);
+}
+
 /* Reductions, each in a fixed order. */
 SL_INLINE float v_sum(vfloat x) {
-    SL_UNROLL for (int n = LANES; n > 1; n /= 2) x = v_evens(x, x) + v_odds(x, x);
+    SL_UNROLL for (int n = LANES; n > 1; n /= 2) x = v_add_pairs(x, x);
     return x[0];
 }
 
@@ -155,10 +176,8 @@ SL_INLINE float v_largest_magnitude(vfloat x) {
 
 /* Lane i of the result is v_sum(x[i]), at a fraction of the cost. Overwrites x. */
 SL_INLINE vfloat v_sum_each(vfloat x[LANES]) {
-    SL_UNROLL for (size_t i = 0; i < LANES - 1; i++) {
-        vfloat a = x[2 * i % LANES], b = x[(2 * i + 1) % LANES];
-        x[i] = v_evens(a, b) + v_odds(a, b);
-    }
+    SL_UNROLL for (size_t i = 0; i < LANES - 1; i++) x[i] =
+        v_add_pairs(x[2 * i % LANES], x[(2 * i + 1) % LANES]);
     return x[LANES - 2];
 }
 
@@ -178,7 +197,7 @@ SL_INLINE float sl_sum_of_squares(const float *values, int count) {
 SL_INLINE vfloat v_exp(vfloat x) {
     const float bound = 87, log2_e = 1.44269504f, ln2_high = 0.693359375f,
                 ln2_low = -2.12194440e-4f;
-    x = v_max(v_splat(-bound), v_select(x > bound, v_splat(bound), x));
+    x = v_max(v_splat(-bound), -v_max(v_splat(-bound), -x));
     vfloat rounded = v_fma(x, v_splat(log2_e), v_splat(SL_ROUNDER)), n = rounded - SL_ROUNDER;
     vfloat rest = v_fma(n, v_splat(-ln2_low), v_fma(n, v_splat(-ln2_high), x));
     const float taylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 1 / 2.f, 1, 1};

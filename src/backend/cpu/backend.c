@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 
 enum {
-    PASS_ROWS = 256,
+    PASS_ROWS = 128,
     MAX_THREADS = 1024,
     MAX_SAMPLERS = 16 /* threads that sample at once, each with a vocabulary's worth of scratch */
 };

@@ -45,6 +45,13 @@ SL_INLINE void load_taps(const float *conv, int left, vfloat taps[GDN_CONV_TAPS]
     taps[3] = v_odds(odd[0], odd[1]);
 }
 
+/* A head's share of a row is too short for the hardware to see the next one coming. */
+SL_INLINE void prefetch(const gdn_sequence *sequence, const float *array, int64_t stride, int row) {
+    enum { INTO_L2 = 2 };
+    if (row < sequence->rows)
+        __builtin_prefetch(array + (sequence->first_row + row) * stride, 0, INTO_L2);
+}
+
 static void convolve(const gdn_sequence *sequence, const burst *tokens, int first_channel,
                      int width, head_values *out) {
     for (int at = 0; at < width; at += LANES) {
@@ -57,6 +64,8 @@ static void convolve(const gdn_sequence *sequence, const burst *tokens, int firs
             SL_UNROLL for (int j = 1; j < GDN_CONV_TAPS; j++) window[j - 1] = window[j];
             window[GDN_CONV_TAPS - 1] =
                 load_channels(sequence, tokens->first_row + t, channel, left);
+            prefetch(sequence, sequence->batch->qkv + channel, sequence->batch->qkv_stride,
+                     tokens->first_row + BURST + t);
             vfloat sum = {0};
             SL_UNROLL for (int j = 0; j < GDN_CONV_TAPS; j++) sum = v_fma(taps[j], window[j], sum);
             out[t][at / LANES] = v_silu(sum);
@@ -160,6 +169,8 @@ static void write_outputs(const gdn_sequence *sequence, int head, const burst *t
         float scale = 1 / sqrtf(mean_square + mixer->norm_epsilon);
         for (int at = 0; at < width; at += LANES) {
             int left = width - at;
+            prefetch(sequence, batch->z + (int64_t)head * width + at, batch->z_stride,
+                     tokens->first_row + BURST + t);
             vfloat normed = tokens->o[t][at / LANES] * scale * v_load_some(mixer->norm + at, left);
             v_store_some(out + at, left, normed * v_silu(v_load_some(z + at, left)));
         }

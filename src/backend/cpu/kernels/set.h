@@ -23,7 +23,8 @@ void SL_SIMD_NAME(sl_append)(sl_kv_head *head, int index, const float *key, cons
                              int width);
 void SL_SIMD_NAME(sl_attend)(const sl_queries *queries);
 
-/* v_load_bf16 and v_load_f16 are exact. v_store_f16 rounds to nearest. */
+/* v_load_bf16 and v_load_f16 are exact. v_store_f16 rounds to nearest. v_store_bytes keeps the low
+ * byte of each lane. */
 #if defined(SL_SIMD_AVX512)
 
 SL_INLINE vfloat v_load_bf16(const void *halves) {
@@ -38,6 +39,10 @@ SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm256_storeu_si256((void *)halves, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
+SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
+    _mm_storeu_si128((void *)bytes, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
 #elif defined(SL_SIMD_AVX2)
 
 SL_INLINE vfloat v_load_bf16(const void *halves) {
@@ -50,6 +55,13 @@ SL_INLINE vfloat v_load_f16(const void *halves) {
 
 SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
+    __m256i low = (__m256i)(x & UINT8_MAX);
+    __m128i shorts =
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    _mm_storel_epi64((void *)bytes, _mm_packus_epi16(shorts, shorts));
 }
 
 #else
@@ -71,6 +83,10 @@ SL_INLINE vfloat v_load_f16(const void *halves) {
 
 SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     for (int i = 0; i < LANES; i++) halves[i] = sl_f32_to_f16(x[i]);
+}
+
+SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
+    for (int i = 0; i < LANES; i++) bytes[i] = (int8_t)x[i];
 }
 
 #endif
