@@ -25,9 +25,12 @@ def size(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if name not in SIZES:
         raise argparse.ArgumentTypeError(f"unknown size {name!r}")
-    if SIZES[name] is float:
-        return name, float(value)
-    return name, bool(int(value)) if SIZES[name] is bool else int(value)
+    number = float(value) if SIZES[name] is float else int(value)
+    if SIZES[name] is bool:
+        return name, bool(number)
+    if number <= 0:
+        raise argparse.ArgumentTypeError(f"{name} must be positive")
+    return name, number
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -54,6 +57,9 @@ def main() -> None:
     parser = make_parser()
     options = parser.parse_args()
     shape = replace(SHAPES[options.shape], **dict(options.set))
+    for many, few in (("heads", "kv_heads"), ("value_heads", "key_heads")):
+        if getattr(shape, few) and getattr(shape, many) % getattr(shape, few):
+            parser.error(f"{many} must be a multiple of {few}")
     mix = options.mix or DEFAULT_MIXES.get(options.shape, "f32")
     try:
         model = synthesize(shape, mix, options.seed, options.activations)

@@ -16,9 +16,14 @@ _SIX_BIT_RMS = 64 / math.sqrt(12)
 _SUB_SCALES, _SUB_SCALE_RMS = (24, 64), 45
 
 
+def block_values(kind: Type) -> int:
+    """A matrix needs a multiple of this many columns."""
+    return max(GGML_QUANT_SIZES[kind][0], _FLOAT_BLOCK)
+
+
 def random_matrix(rng: np.random.Generator, kind: Type, values: int, deviation: float) -> Bytes:
     """`values` weights with mean zero and about the given standard deviation."""
-    count = values // max(GGML_QUANT_SIZES[kind][0], _FLOAT_BLOCK)
+    count = values // block_values(kind)
     pool = _blocks(rng, kind, min(count, _POOL_BLOCKS), deviation)
     return pool if count == len(pool) else pool.take(rng.integers(len(pool), size=count), axis=0)
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
 from .mixes import MIXES
 from .model import Bytes, Model, encode
-from .random_blocks import random_matrix
+from .random_blocks import block_values, random_matrix
 from .shape import Shape, Slot, slots
 from .vocabulary import made_up_vocabulary
 
@@ -51,7 +50,7 @@ def synthesize(
         raise ValueError(f"{activations} activations need an output matrix of their own")
     for slot in slots(shape):
         kind = weights.type_of(slot)
-        if slot.dims[-1] % GGML_QUANT_SIZES[kind][0]:
+        if slot.is_matrix and slot.dims[-1] % block_values(kind):
             raise ValueError(f"{slot.name}: {slot.dims[-1]} columns do not fill {kind.name} blocks")
     return Model("random weights", shape, vocabulary, weights.type_of, weights.bytes_of)
 
