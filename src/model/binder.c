@@ -193,6 +193,10 @@ static sluice_status report_shape(const sl_binder *binder, const sl_stored_tenso
 
 static sluice_status bind_tensor(sl_binder *binder, sl_role role, const sl_stored_tensor **stored,
                                  sl_tensor *tensor) {
+    extent columns = extent_of(binder->shape, roles[role].columns);
+    extent rows = extent_of(binder->shape, roles[role].rows);
+    *tensor = (sl_tensor){.rows = rows.size, .columns = columns.size};
+
     char name[SL_MAX_TENSOR_NAME];
     const sl_stored_tensor *found = *stored = find(binder, role, name);
     if (!found) return report_missing(binder, name);
@@ -201,14 +205,13 @@ static sluice_status bind_tensor(sl_binder *binder, sl_role role, const sl_store
                        "%s: tensor %s has type %s, which is not supported; use a model in F32, "
                        "F16, BF16, Q8_0, Q4_K, Q5_K or Q6_K",
                        found->file, name, found->type_name);
-    extent columns = extent_of(binder->shape, roles[role].columns);
-    extent rows = extent_of(binder->shape, roles[role].rows);
     if (!has_shape(found, columns.size, rows.size))
         return report_shape(binder, found, columns, rows);
 
     size_t count;
     binder->bound[found - sl_source_tensors(binder->source, &count)] = true;
-    *tensor = (sl_tensor){found->type, rows.size, columns.size, found->data};
+    tensor->type = found->type;
+    tensor->data = found->data;
     return SLUICE_OK;
 }
 
@@ -232,7 +235,7 @@ static float undo(convention stored_as, float value) {
 
 sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values) {
     const sl_stored_tensor *stored;
-    sl_tensor tensor = {0};
+    sl_tensor tensor;
     SL_TRY(bind_tensor(binder, role, &stored, &tensor));
     size_t count = (size_t)tensor.rows * (size_t)tensor.columns;
     float *vector = *values = malloc(count * sizeof *vector);
