@@ -12,6 +12,15 @@ function(sluice_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+# The same for a test that needs a GPU: test_NAME_cuda, labelled "gpu". See support/device.h.
+function(sluice_gpu_test name)
+  if(SLUICE_HAS_CUDA)
+    sluice_test(${name}_cuda ${ARGN} CUDA::cudart_static)
+    target_compile_definitions(test_${name}_cuda PRIVATE TEST_ON_GPU)
+    set_tests_properties(${name}_cuda PROPERTIES LABELS gpu)
+  endif()
+endfunction()
+
 foreach(part gdn weights backend model text engine cli)
   add_subdirectory(${part})
 endforeach()

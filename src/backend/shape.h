@@ -4,7 +4,9 @@
 
 #include "gdn.h"
 
+#include <math.h>
 #include <stdbool.h>
+#include <string.h>
 
 enum {
     SL_WIDTH_UNIT = 32,     /* every matrix has a multiple of this many columns */
@@ -42,6 +44,20 @@ static inline int sl_gdn_projected(const sl_shape *shape) {
     return sl_gdn_channels(shape) + sl_gdn_outputs(shape) + 2 * shape->gdn.value_heads;
 }
 
+/* The mixer's description for libgdn, without a layer's weights. */
+static inline gdn_mixer sl_gdn_mixer(const sl_shape *shape) {
+    gdn_mixer mixer;
+    memset(&mixer, 0, sizeof mixer);
+    mixer.size = sizeof mixer;
+    mixer.key_heads = shape->gdn.key_heads;
+    mixer.value_heads = shape->gdn.value_heads;
+    mixer.key_width = shape->gdn.key_width;
+    mixer.value_width = shape->gdn.value_width;
+    mixer.pairing = shape->gdn.pairing;
+    mixer.norm_epsilon = shape->norm_epsilon;
+    return mixer;
+}
+
 /* An attention layer projects to queries (with their gates) | k | v. */
 static inline int sl_attention_outputs(const sl_shape *shape) {
     return shape->attention.heads * shape->attention.width;
@@ -57,6 +73,12 @@ static inline int sl_attention_keys(const sl_shape *shape) {
 
 static inline int sl_attention_projected(const sl_shape *shape) {
     return sl_attention_queries(shape) + 2 * sl_attention_keys(shape);
+}
+
+/* Radians per position for rotated pair n, rounded as transformers rounds it. */
+static inline float sl_rope_frequency(const sl_shape *shape, int n) {
+    float exponent = (float)(2 * n) / (float)shape->attention.rotary_width;
+    return 1 / powf(shape->attention.rope_base, exponent);
 }
 
 #endif

@@ -1,1 +1,6 @@
 add_subdirectory(cpu)
+sluice_test(step SOURCES test_step.c LIBRARIES sluice_model)
+sluice_test(cuda_layout SOURCES cuda/test_layout.c LIBRARIES sluice_cuda_layout)
+sluice_gpu_test(step SOURCES test_step.c LIBRARIES sluice_model)
+sluice_gpu_test(matrices SOURCES cuda/test_matrices.c LIBRARIES sluice_backend)
+sluice_gpu_test(sampler SOURCES cuda/test_sampler.c LIBRARIES sluice_backend)

@@ -7,10 +7,35 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
 enum { EXIT_SKIPPED = 77 };
+
+/* Zeroed. */
+static inline void *must_allocate(size_t count, size_t item_bytes) {
+    void *memory = calloc(count ? count : 1, item_bytes);
+    if (!memory) abort();
+    return memory;
+}
+
+/* Fails on NaN too. */
+#define assert_at_most(value, bound)                                                               \
+    do {                                                                                           \
+        double measured = (value);                                                                 \
+        if (!(measured <= (bound))) fail_msg("%s is %.3g, above %.3g", #value, measured, bound);   \
+    } while (0)
+
+/* The L2 distance between the two, over the length of `wanted`. */
+static inline double relative_error(const float *got, const double *wanted, size_t count) {
+    double distance = 0, length = 0;
+    for (size_t i = 0; i < count; i++) {
+        distance += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+        length += wanted[i] * wanted[i];
+    }
+    return distance == 0 ? 0 : sqrt(distance / length);
+}
 
 /* SplitMix64: the same values on every machine. */
 static inline uint64_t random_bits(uint64_t *seed) {

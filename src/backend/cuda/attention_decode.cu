@@ -1,0 +1,241 @@
+/* Attention for generated tokens, split along the sequence and merged by a second launch.
+ *
+ * Cost:     the cache is read once: all query heads of a KV head share one tensor-core operand.
+ * Mapping:  a block per row, KV head and split; page n belongs to split n modulo their number,
+ *           whatever the length, so one graph serves every step. Each warp takes 16 tokens of a
+ *           page and streams them alone. Earlier tokens are requested before the projection has
+ *           ended; the new one is prepared here, cached, and patched into the tiles. */
+#include "backend/cuda/attention.cuh"
+
+namespace sluice {
+namespace {
+
+constexpr int WARPS = PAGE_BLOCKS, THREADS = WARPS * WARP;
+static_assert(SL_CUDA_MAX_GROUP == BLOCK, "a group's queries are the rows of one block");
+
+struct generated_rows {
+    const int32_t *slots, *positions;
+    float *partials;
+    int splits;
+};
+
+/* What a split has gathered for one head, before the division by its weight. */
+template <int WIDTH>
+struct alignas(16) partial {
+    float out[WIDTH], top, weight;
+
+    static __device__ partial *of(const sl_attention &call, const generated_rows &rows, int row,
+                                  int head) {
+        static_assert(sizeof(partial) == (WIDTH + SL_CUDA_SPLIT_EXTRA) * sizeof(float),
+                      "planned size");
+        return reinterpret_cast<partial *>(rows.partials) +
+               (int64_t(row) * call.heads + head) * rows.splits;
+    }
+};
+
+template <int WIDTH>
+struct split_memory {
+    using tile = half_tile<BLOCK, WIDTH>;
+    tile queries;
+    union {
+        struct {
+            tile k, v;
+        };
+        float out[BLOCK][WIDTH]; /* once the warp has done */
+    } warps[WARPS];
+    uint4 newest[2][WIDTH / 8]; /* the new token's key and value */
+    float top[WARPS][BLOCK], weight[WARPS][BLOCK];
+};
+
+/* Waits for the projection, then prepares the group's queries and, if asked, the new token. */
+template <int WIDTH>
+__device__ void prepare_heads(const sl_attention &call, int row, int position, bool with_newest,
+                              split_memory<WIDTH> &shared) {
+    constexpr int AT_ONCE = 2;
+    int kv_head = blockIdx.y, group = call.heads / call.kv_heads,
+        tasks = group + (with_newest ? 2 : 0);
+    rotation<WIDTH> turn(call, position);
+    head_values<WIDTH> q_norm, k_norm, heads[AT_ONCE];
+    q_norm.load(call.q_norm);
+    k_norm.load(call.k_norm);
+    for (int i = group * (WIDTH / 8) + threadIdx.x; i < BLOCK * (WIDTH / 8); i += THREADS)
+        shared.queries.cell(i / (WIDTH / 8), i % (WIDTH / 8)) = uint4{};
+    wait_for_inputs();
+
+    auto kind_of = [&](int task) { return task < group ? QUERY : KEY + task - group; };
+    for (int first = warp_index(); first < tasks; first += AT_ONCE * WARPS) {
+#pragma unroll
+        for (int i = 0, task = first; i < AT_ONCE; i++, task += WARPS)
+            if (task < tasks)
+                heads[i].load(projected_head(call, row, kind_of(task),
+                                             task < group ? kv_head * group + task : kv_head));
+#pragma unroll
+        for (int i = 0, task = first; i < AT_ONCE; i++, task += WARPS) {
+            if (task >= tasks) break;
+            int kind = kind_of(task);
+            if (kind == QUERY) turn.normalize_and_turn(heads[i], q_norm, call.epsilon);
+            if (kind == KEY) turn.normalize_and_turn(heads[i], k_norm, call.epsilon);
+            heads[i].narrow(kind == VALUE ? call.value_scale : 1, [&](int dimension, __half value) {
+                uint4 &cell = kind == QUERY ? shared.queries.cell(task, dimension / 8)
+                                            : shared.newest[kind - KEY][dimension / 8];
+                reinterpret_cast<__half *>(&cell)[dimension % 8] = value;
+            });
+        }
+    }
+    __syncthreads();
+}
+
+/* Joins the warps' results into the split's. */
+template <int WIDTH>
+__device__ void write_partials(const sl_attention &call, const generated_rows &rows,
+                               const running_attention<WIDTH, 1> &attention,
+                               split_memory<WIDTH> &shared) {
+    int group = call.heads / call.kv_heads;
+    /* Heads start in different banks. */
+    auto out = [&](int warp, int head, int column) {
+        return &shared.warps[warp].out[head][(column + 8 * head) % WIDTH];
+    };
+    __syncwarp();
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        int head = block_sums::row(2 * half);
+        float weight = attention.total_weight(half);
+        if (head >= group) continue;
+        if (lane_index() % 4 == 0) {
+            shared.top[warp_index()][head] = attention.top[half];
+            shared.weight[warp_index()][head] = weight;
+        }
+#pragma unroll
+        for (int d = 0; d < WIDTH / BLOCK; d++)
+#pragma unroll
+            for (int e = 2 * half; e < block_sums::HELD; e += 4)
+                *reinterpret_cast<float2 *>(
+                    out(warp_index(), head, d * BLOCK + block_sums::column(e))) = {
+                    attention.out[d].v[e], attention.out[d].v[e + 1]};
+    }
+    __syncthreads();
+    for (int i = 4 * threadIdx.x; i < group * WIDTH; i += 4 * THREADS) {
+        int head = i / WIDTH, column = i % WIDTH;
+        float top = shared.top[0][head], weight = 0;
+        float4 sum{};
+#pragma unroll
+        for (int warp = 1; warp < WARPS; warp++) top = fmaxf(top, shared.top[warp][head]);
+#pragma unroll
+        for (int warp = 0; warp < WARPS; warp++) {
+            float shrink = exp2f(shared.top[warp][head] - top);
+            sum = multiply_add(*reinterpret_cast<float4 *>(out(warp, head, column)), shrink, sum);
+            weight = fmaf(shared.weight[warp][head], shrink, weight);
+        }
+        partial<WIDTH> &to =
+            partial<WIDTH>::of(call, rows, blockIdx.z, blockIdx.y * group + head)[blockIdx.x];
+        store4(to.out + column, sum);
+        if (column == 0) to.top = top, to.weight = weight;
+    }
+}
+
+template <int WIDTH>
+__global__ void __launch_bounds__(THREADS)
+    split_kernel(const sl_attention call, const generated_rows rows) {
+    using tile = typename split_memory<WIDTH>::tile;
+    auto &shared = shared_memory<split_memory<WIDTH>>();
+    let_next_launch_start();
+    int split = blockIdx.x, kv_head = blockIdx.y, row = blockIdx.z;
+    int slot = rows.slots[row], position = rows.positions[row], last_page = position / PAGE;
+    if (split > last_page) return;
+    tile &k = shared.warps[warp_index()].k, &v = shared.warps[warp_index()].v;
+
+    /* Where the new token lies among the warp's 16 of page n; earlier ones are in the cache. */
+    auto newest_in = [&](int n) { return position - n * PAGE - warp_index() * BLOCK; };
+    auto cached_rows = [&](int n, int kind) {
+        return cached(call, slot, n, kind, kv_head) + warp_index() * BLOCK * WIDTH;
+    };
+    auto request = [&](tile &to, int n, int kind) {
+        __syncwarp();
+        if (newest_in(n) >= 0) to.template request<WARP>(cached_rows(n, kind), newest_in(n));
+        close_copy_group();
+    };
+    auto receive = [&](tile &to, int n, int kind) {
+        wait_for_copies<1>();
+        __syncwarp();
+        if (newest_in(n) >= BLOCK) return;
+        if (lane_index() < tile::CELLS) {
+            uint4 cell = shared.newest[kind - KEY][lane_index()];
+            to.cell(newest_in(n), lane_index()) = cell;
+            reinterpret_cast<uint4 *>(cached_rows(n, kind) + newest_in(n) * WIDTH)[lane_index()] =
+                cell;
+        }
+        __syncwarp();
+    };
+
+    request(k, split, KEY);
+    request(v, split, VALUE);
+    prepare_heads(call, row, position, last_page % rows.splits == split, shared);
+    running_attention<WIDTH, 1> attention;
+    for (int n = split; newest_in(n) >= 0; n += rows.splits) {
+        receive(k, n, KEY);
+        attention.score(shared.queries, 0, k);
+        request(k, n + rows.splits, KEY);
+        attention.mask([&](int, int key) { return key > newest_in(n); });
+        attention.weigh();
+        receive(v, n, VALUE);
+        attention.gather(v);
+        request(v, n + rows.splits, VALUE);
+    }
+    write_partials(call, rows, attention, shared);
+}
+
+/* A block per head and row, a thread per dimension. */
+template <int WIDTH>
+__global__ void __launch_bounds__(WIDTH)
+    merge_kernel(const sl_attention call, const generated_rows rows) {
+    constexpr int AT_ONCE = 16;
+    let_next_launch_start();
+    int head = blockIdx.x, row = blockIdx.y,
+        used = min(rows.splits, rows.positions[row] / PAGE + 1);
+    const partial<WIDTH> *partials = partial<WIDTH>::of(call, rows, row, head);
+    wait_for_inputs();
+    float gate =
+        call.gated ? __ldcg(projected_head(call, row, QUERY, head) + WIDTH + threadIdx.x) : 0;
+    float top = -INFINITY, weight = 0, sum = 0;
+    for (int first = 0; first < used; first += AT_ONCE) {
+        float outs[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            outs[i] = first + i < used ? __ldcg(partials[first + i].out + threadIdx.x) : 0;
+        int mine = first + lane_index() % AT_ONCE;
+        float2 found = mine < used ? __ldcg(reinterpret_cast<const float2 *>(&partials[mine].top))
+                                   : float2{-INFINITY, 0};
+        float raised = fmaxf(top, lane_max<AT_ONCE>(found.x));
+        float shrink = exp2f(top - raised), share = exp2f(found.x - raised);
+        top = raised;
+        weight = fmaf(weight, shrink, lane_sum<AT_ONCE>(found.y * share));
+        sum *= shrink;
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            sum = fmaf(outs[i], __shfl_sync(ALL_LANES, share, i), sum);
+    }
+    call.mixed[(int64_t(row) * call.heads + head) * WIDTH + threadIdx.x] =
+        sum / (weight * call.value_scale) * (call.gated ? sigmoid(gate) : 1);
+}
+
+template <int WIDTH>
+cudaError_t attend(const sl_attention &call, const generated_rows &rows, int count,
+                   cudaStream_t stream) {
+    launch_shape splits{dim3(rows.splits, call.kv_heads, count), THREADS,
+                        sizeof(split_memory<WIDTH>), stream, true};
+    cudaError_t error = launch(split_kernel<WIDTH>, splits, call, rows);
+    if (error) return error;
+    return launch(merge_kernel<WIDTH>, {dim3(call.heads, count), WIDTH, 0, stream, true}, call,
+                  rows);
+}
+
+} // namespace
+} // namespace sluice
+
+cudaError_t sl_cuda_attend_generated(const sl_attention *call, const int32_t *slots,
+                                     const int32_t *positions, int rows, float *partials,
+                                     cudaStream_t stream) {
+    auto attend = call->width == 256 ? sluice::attend<256> : sluice::attend<128>;
+    return attend(*call, {slots, positions, partials, sl_cuda_attention_splits(call->kv_heads)},
+                  rows, stream);
+}

@@ -1,0 +1,157 @@
+/* A tiled matrix times one row of inputs, with the norm before it and SwiGLU or the residual after.
+ *
+ * Cost:     every weight is read once; memory sets the time. Between two launches the memory would
+ *           idle while inputs are prepared, so a launch starts early and fills its ring of tiles
+ *           while the one ahead is still at that stage.
+ * Mapping:  a block takes whole rows of tiles of one part, which lie together in memory, and deals
+ *           them to its warps in turn. Further input rows are further blocks, and meet in L2.
+ * Numerics: see tile_product.cuh. An output is the sum, in order, of eight sums over the column
+ *           tiles that are equal modulo eight, whichever block and warps computed them. */
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/tile_product.cuh"
+#include "backend/cuda/tile_ring.cuh"
+#include "base/cuda/launch.cuh"
+
+namespace sluice {
+namespace {
+
+constexpr int WARPS = SL_MATVEC_WARPS, THREADS = WARPS * WARP;
+constexpr int OUTPUTS_HELD = SL_MATVEC_MAX_ROW_TILES * SL_TILE_ROWS / THREADS;
+
+struct alignas(128) block_header {
+    uint64_t barriers[WARPS][SL_MATVEC_MAX_STAGES];
+    float squares[WARPS];
+};
+
+using row_tile_sums = float[WARPS][SL_TILE_ROWS];
+static_assert(sizeof(block_header) == SL_MATVEC_HEADER_BYTES &&
+                  sizeof(row_tile_sums) == SL_MATVEC_SUM_BYTES,
+              "the plan must know their sizes");
+
+/* Waits for the launch ahead, and puts f(in) into shared memory. The norm's division is left for
+ * the end, so that no value waits for the sum of squares. */
+template <typename Tile>
+__device__ void prepare_inputs(const sl_matvec &call, int columns, int padded_columns,
+                               inputs_for<Tile> *inputs, block_header &header) {
+    constexpr int AT_ONCE = 5, STRIDE = 4 * THREADS;
+    size_t row = size_t(call.in_rows ? call.in_rows[blockIdx.y] : blockIdx.y) * call.in_stride;
+    float squares = 0;
+    for (int start = 0; start < padded_columns; start += AT_ONCE * STRIDE) {
+        int first = start + 4 * threadIdx.x;
+        auto load = [&](float4(&to)[AT_ONCE], const float *from) {
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                to[i] = first + i * STRIDE < columns ? load4(from + first + i * STRIDE) : float4{};
+        };
+        float4 x[AT_ONCE], factor[AT_ONCE];
+        if (call.norm) load(factor, call.norm);
+        wait_for_inputs();
+        load(x, call.in + row);
+        if (call.gate) load(factor, call.gate + row);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            unsigned column = first + i * STRIDE;
+            if (column >= padded_columns) break;
+            if (call.norm) squares = dot(x[i], x[i], squares), x[i] = x[i] * factor[i];
+            if (call.gate) x[i] = x[i] * silu(factor[i]);
+            inputs[column / Tile::COLUMNS].put(column % Tile::COLUMNS, x[i]);
+        }
+    }
+    squares = lane_sum(squares);
+    if (lane_index() == 0) header.squares[warp_index()] = squares;
+}
+
+template <typename Tile>
+__device__ void multiply_tiles(tile_ring<Tile> &ring, inputs_for<Tile> *inputs, int row_tiles,
+                               int column_tiles, row_tile_sums *sums) {
+    for (int row = 0, column = warp_index(); row < row_tiles; row++, column -= column_tiles) {
+        if (column >= column_tiles) continue;
+        float *out = sums[row][column] + lane_index() / QUARTERS;
+        float sum[2] = {};
+        for (; column < column_tiles; column += WARPS) {
+            typename Tile::share shares[2];
+            ring.front().read(lane_index(), shares);
+            add_product<Tile>(sum, shares, inputs[column]);
+            ring.pop();
+        }
+        float upper = lane_sum<QUARTERS>(sum[0]), lower = lane_sum<QUARTERS>(sum[1]);
+        if (lane_index() % QUARTERS == 0) out[0] = upper, out[HALF_ROWS] = lower;
+    }
+}
+
+__device__ float norm_factor(const sl_matvec &call, const block_header &header, int columns) {
+    if (!call.norm) return 1;
+    float squares = 0;
+#pragma unroll
+    for (float part : header.squares) squares += part;
+    return rsqrtf(squares / columns + call.epsilon);
+}
+
+__device__ float total(const row_tile_sums *sums, int row, int column_tiles) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < WARPS; i++)
+        if (i < column_tiles) sum += sums[row / SL_TILE_ROWS][i][row % SL_TILE_ROWS];
+    return sum;
+}
+
+__global__ void __launch_bounds__(THREADS, 3)
+    matvec_kernel(const __grid_constant__ sl_tiled_matrix matrix,
+                  const __grid_constant__ sl_matvec call) {
+    let_next_launch_start();
+    int index = 0;
+    while (index + 1 < matrix.part_count && blockIdx.x >= matrix.parts[index + 1].first_block)
+        index++;
+    const sl_tiled_part &part = matrix.parts[index];
+    int first_tile = (blockIdx.x - part.first_block) * part.block_row_tiles;
+    int row_tiles = min(part.block_row_tiles, part.row_tiles - first_tile);
+    int first_row = first_tile * SL_TILE_ROWS,
+        rows = min(row_tiles * SL_TILE_ROWS, part.rows - first_row);
+    float *out = call.out + size_t(blockIdx.y) * call.out_stride +
+                 (matrix.interleaved ? first_row / 2 : part.first_row + first_row);
+
+    /* Shared memory: the header, the sums, the ring and the inputs. */
+    block_header &header = shared_memory<block_header>();
+    auto *sums = reinterpret_cast<row_tile_sums *>(&header + 1);
+    float before[OUTPUTS_HELD] = {};
+    with_tiles(matrix, part, [&](auto *tiles) {
+        using Tile = std::remove_pointer_t<decltype(tiles)>;
+        auto *slots = reinterpret_cast<Tile *>(sums + part.block_row_tiles);
+        auto *inputs = reinterpret_cast<inputs_for<Tile> *>(slots + WARPS * part.stages);
+        tile_ring<Tile> ring(tiles + size_t(first_tile) * part.column_tiles,
+                             row_tiles * part.column_tiles, slots, header.barriers[warp_index()],
+                             part.stages);
+        prepare_inputs<Tile>(call, matrix.columns, part.column_tiles * Tile::COLUMNS, inputs,
+                             header);
+#pragma unroll
+        for (int i = 0, row = threadIdx.x; i < OUTPUTS_HELD; i++, row += THREADS)
+            if (call.accumulate && row < rows) before[i] = __ldcg(out + row);
+        __syncthreads();
+        multiply_tiles(ring, inputs, row_tiles, part.column_tiles, sums);
+    });
+    float factor = norm_factor(call, header, matrix.columns);
+    __syncthreads();
+
+    if (matrix.interleaved) {
+        for (int i = threadIdx.x; i < rows / 2; i += THREADS) {
+            int gate = i / HALF_ROWS * SL_TILE_ROWS + i % HALF_ROWS;
+            out[i] = silu(factor * total(sums, gate, part.column_tiles)) *
+                     (factor * total(sums, gate + HALF_ROWS, part.column_tiles));
+        }
+        return;
+    }
+#pragma unroll
+    for (int i = 0, row = threadIdx.x; i < OUTPUTS_HELD; i++, row += THREADS)
+        if (row < rows) out[row] = fmaf(factor, total(sums, row, part.column_tiles), before[i]);
+}
+
+} // namespace
+} // namespace sluice
+
+cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
+                           cudaStream_t stream) {
+    using namespace sluice;
+    launch_shape shape{dim3(matrix->blocks, call->rows), THREADS, size_t(matrix->shared_bytes),
+                       stream, true};
+    return launch(matvec_kernel, shape, *matrix, *call);
+}

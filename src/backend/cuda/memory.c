@@ -1,0 +1,124 @@
+#include "backend/cuda/memory.h"
+
+#include "backend/cuda/blas.h"
+#include "base/sizes.h"
+
+enum { LEAST_WORK_BYTES = 32 << 20 }; /* so that uploads come in large pieces */
+
+void *sl_arena_take(sl_arena *arena, size_t count, size_t item_bytes) {
+    void *piece = arena->base ? arena->base + arena->used : NULL;
+    arena->used += SL_ROUND_UP(count * item_bytes, SL_CUDA_ALIGNMENT);
+    return piece;
+}
+
+#define TAKE(array, count) ((array) = sl_arena_take(arena, count, sizeof *(array)))
+
+int sl_table_stride(const sl_limits *limits) {
+    return SL_DIVIDE_UP(limits->context, SL_PAGE_TOKENS);
+}
+
+int sl_product_stride(int outputs) {
+    return SL_ROUND_UP(outputs, SL_TILE_ROWS);
+}
+
+size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits) {
+    return (size_t)limits->slots * sl_gdn_outputs(shape) * shape->gdn.key_width;
+}
+
+size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits) {
+    return (size_t)limits->slots * SL_HISTORY_ROWS * sl_gdn_channels(shape);
+}
+
+size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits) {
+    return (size_t)limits->pages * SL_PAGE_TOKENS * 2 * sl_attention_keys(shape);
+}
+
+/* A run may start and end inside pages. */
+static size_t most_pages_touched(int runs, int rows) {
+    return (size_t)rows / SL_PAGE_TOKENS + 2 * (size_t)runs;
+}
+
+sl_pass_arrays sl_take_pass(sl_arena *arena, int runs, int rows, int outputs) {
+    sl_pass_arrays arrays;
+    TAKE(arrays.slots, runs);
+    TAKE(arrays.positions, runs);
+    TAKE(arrays.starts, runs + 1);
+    TAKE(arrays.tokens, rows);
+    TAKE(arrays.output_rows, outputs);
+    TAKE(arrays.draws, outputs);
+    TAKE(arrays.pages, most_pages_touched(runs, rows));
+    return arrays;
+}
+
+size_t sl_largest_pass_bytes(const sl_limits *limits) {
+    sl_arena counting = {0};
+    (void)sl_take_pass(&counting, limits->slots, limits->pass_rows, limits->pass_rows);
+    return counting.used;
+}
+
+static int most_mixed(const sl_shape *shape) {
+    return SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
+}
+
+static int most_projected(const sl_shape *shape) {
+    int mixer = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
+    return sl_product_stride(SL_MAX(mixer, 2 * shape->ffn));
+}
+
+static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
+    size_t expanded = (size_t)most_projected(shape) * shape->hidden * sizeof(uint16_t);
+    size_t queries = most_pages_touched(limits->slots, limits->pass_rows) * SL_PAGE_TOKENS *
+                     sl_attention_outputs(shape) * sizeof(uint16_t);
+    size_t partials = (size_t)limits->slots * shape->attention.heads *
+                      sl_cuda_attention_splits(shape->attention.kv_heads) *
+                      (shape->attention.width + SL_CUDA_SPLIT_EXTRA) * sizeof(float);
+    size_t gdn = 0;
+    gdn_mixer mixer = sl_gdn_mixer(shape);
+    if (shape->gdn_layers) /* a shape that it refuses has been refused by check_shape */
+        (void)gdn_mixer_prefill_workspace(&mixer, GDN_DEVICE_CUDA, limits->slots, limits->pass_rows,
+                                          &gdn);
+    const size_t uses[] = {expanded, queries, partials, gdn};
+    size_t most = LEAST_WORK_BYTES;
+    for (size_t i = 0; i < SL_COUNT(uses); i++) most = SL_MAX(most, uses[i]);
+    return most;
+}
+
+static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                         sl_cuda_buffers *buffers) {
+    size_t rows = (size_t)limits->pass_rows, logit_rows = (size_t)sl_logit_rows(limits);
+    int widest_input = SL_MAX(shape->hidden, shape->ffn);
+    TAKE(buffers->frequencies, shape->attention.rotary_width / 2);
+    TAKE(buffers->x, rows * shape->hidden);
+    TAKE(buffers->projected, rows * SL_MAX(most_projected(shape), shape->hidden));
+    TAKE(buffers->mixed, rows * most_mixed(shape));
+    TAKE(buffers->row_scales, rows);
+    TAKE(buffers->operand, rows * SL_MAX(widest_input, most_mixed(shape)));
+    buffers->work_bytes = work_bytes(shape, limits);
+    buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
+    buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
+    TAKE(buffers->logits, logit_rows * shape->vocabulary);
+    TAKE(buffers->largest_weight, 1);
+    TAKE(buffers->ranks, logit_rows * shape->tokens);
+    TAKE(buffers->group_best, logit_rows * SL_DIVIDE_UP(shape->tokens, SL_CUDA_SAMPLE_GROUP));
+    TAKE(buffers->pass, sl_largest_pass_bytes(limits));
+}
+
+sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                                sl_memory *memory) {
+    sl_cuda_buffers buffers;
+    size_t start = arena->used;
+    TAKE(buffers.gdn_state, shape->gdn_layers * sl_layer_state_values(shape, limits));
+    TAKE(buffers.gdn_history, shape->gdn_layers * sl_layer_history_values(shape, limits));
+    TAKE(buffers.seen, (size_t)limits->slots * shape->tokens);
+    memory->state = arena->used - start;
+
+    start = arena->used;
+    TAKE(buffers.cache, shape->attention_layers * sl_layer_cache_values(shape, limits));
+    TAKE(buffers.page_tables, (size_t)limits->slots * sl_table_stride(limits));
+    memory->kv = arena->used - start;
+
+    start = arena->used;
+    take_scratch(arena, shape, limits, &buffers);
+    memory->scratch = arena->used - start;
+    return buffers;
+}

@@ -1,0 +1,60 @@
+/* The CUDA back end's memory. Planning and allocating run the same code, so they cannot differ. */
+#ifndef SL_BACKEND_CUDA_MEMORY_H
+#define SL_BACKEND_CUDA_MEMORY_H
+
+#include "backend/cuda/kernels.h"
+
+/* Hands out aligned pieces of one allocation. With a NULL base it only counts. */
+typedef struct {
+    unsigned char *base;
+    size_t used;
+} sl_arena;
+
+void *sl_arena_take(sl_arena *arena, size_t count, size_t item_bytes);
+
+typedef struct {
+    float *gdn_state, *gdn_history; /* [gdn layers] pools */
+    uint16_t *cache;                /* [attention layers] caches */
+    int32_t *page_tables;           /* [slots][sl_table_stride] */
+    uint32_t *seen;                 /* [slots][tokens] */
+    float *frequencies;
+
+    /* Rows of a pass. `projected` receives every matrix product but those added to x directly. */
+    float *x, *projected, *mixed, *row_scales;
+    uint16_t *operand;
+    /* Holds in turn a file's bytes, a matrix in fp16, and a mixer's workspace. */
+    void *work;
+    size_t work_bytes;
+    void *blas_workspace;
+
+    float *logits, *largest_weight;
+    uint32_t *ranks;
+    uint64_t *group_best;
+    unsigned char *pass;
+} sl_cuda_buffers;
+
+/* Everything but the weights. */
+sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                                sl_memory *memory);
+
+/* A pass as kernels read it, packed so that one small copy sends it. */
+typedef struct {
+    int32_t *slots, *positions, *starts; /* of the runs */
+    int32_t *tokens, *output_rows;
+    sl_draw *draws;
+    sl_page_rows *pages;
+} sl_pass_arrays;
+
+/* Where the arrays lie depends only on the counts. */
+sl_pass_arrays sl_take_pass(sl_arena *arena, int runs, int rows, int outputs);
+size_t sl_largest_pass_bytes(const sl_limits *limits);
+
+int sl_table_stride(const sl_limits *limits);
+/* Floats between rows of a product with this many outputs. */
+int sl_product_stride(int outputs);
+/* Values of one layer's share of gdn_state, gdn_history and cache. */
+size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
+size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);
+size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits);
+
+#endif

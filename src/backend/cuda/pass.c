@@ -1,0 +1,101 @@
+/* The two ends of a pass: describing it to the device, and launching and waiting for it. Kernels
+ * read slots, lengths and tokens from device memory, so one graph serves every generated pass of
+ * the same number of rows. */
+#include "backend/cuda/state.h"
+#include "base/sizes.h"
+
+#include <string.h>
+
+static void send_page_table(sl_cuda *cuda, const sl_run *run) {
+    size_t first = (size_t)run->slot * sl_table_stride(&cuda->limits);
+    size_t bytes = SL_DIVIDE_UP(run->position + run->rows, SL_PAGE_TOKENS) * sizeof *run->pages;
+    int32_t *sent = cuda->host.page_tables + first;
+    if (memcmp(sent, run->pages, bytes) == 0) return;
+    memcpy(sent, run->pages, bytes);
+    sl_cuda_note(cuda, cudaMemcpyAsync(cuda->buffers.page_tables + first, sent, bytes,
+                                       cudaMemcpyHostToDevice, cuda->stream));
+}
+
+/* Returns how many it wrote. */
+static int list_pages(const sl_run *run, sl_page_rows *pages) {
+    int count = 0, end = run->position + run->rows;
+    for (int page = run->position / SL_PAGE_TOKENS; page * SL_PAGE_TOKENS < end; page++) {
+        int offset = page * SL_PAGE_TOKENS - run->position;
+        pages[count++] = (sl_page_rows){.slot = run->slot,
+                                        .page = page,
+                                        .row = run->first_row + offset,
+                                        .begin = SL_MAX(0, -offset),
+                                        .end = SL_MIN(SL_PAGE_TOKENS, run->rows - offset)};
+    }
+    return count;
+}
+
+/* Writes the pass into host memory, and returns its size. */
+static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
+    sl_arena host = {.base = cuda->host.pass}, device = {.base = cuda->buffers.pass};
+    sl_pass_arrays arrays = sl_take_pass(&host, pass->run_count, pass->rows, pass->output_count);
+    cuda->arrays = sl_take_pass(&device, pass->run_count, pass->rows, pass->output_count);
+    cuda->page_count = 0;
+    for (int i = 0; i < pass->run_count; i++) {
+        arrays.slots[i] = pass->runs[i].slot;
+        arrays.positions[i] = pass->runs[i].position;
+        arrays.starts[i] = pass->runs[i].first_row;
+        cuda->page_count += list_pages(&pass->runs[i], arrays.pages + cuda->page_count);
+    }
+    arrays.starts[pass->run_count] = pass->rows;
+    memcpy(arrays.tokens, pass->tokens, (size_t)pass->rows * sizeof *pass->tokens);
+    for (int i = 0; i < pass->output_count; i++) {
+        const sl_output *output = &pass->outputs[i];
+        arrays.output_rows[i] = output->row;
+        arrays.draws[i] = (sl_draw){
+            .slot = output->slot, .position = output->position, .wanted = output->sampling};
+        if (output->sampling) arrays.draws[i].sampling = *output->sampling;
+    }
+    return host.used;
+}
+
+bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass) {
+    sl_cuda *cuda = (sl_cuda *)backend;
+    cuda->pass = pass;
+    cuda->failure.status = SLUICE_OK;
+    cuda->addend_waits = false;
+    cuda->head_count = 0;
+    sl_cuda_note(cuda, cudaSetDevice(cuda->device));
+    for (int i = 0; i < pass->run_count; i++) send_page_table(cuda, &pass->runs[i]);
+    size_t bytes = describe_pass(cuda, pass);
+    if (pass->kind == SL_GENERATED) {
+        cuda->head_count = pass->rows;
+        if (cuda->graphs[pass->rows]) return true;
+        cudaError_t result = cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeThreadLocal);
+        cuda->recording = !result;
+        sl_cuda_note(cuda, result);
+    }
+    sl_cuda_note(cuda, cudaMemcpyAsync(cuda->buffers.pass, cuda->host.pass, bytes,
+                                       cudaMemcpyHostToDevice, cuda->stream));
+    return false;
+}
+
+static void end_recording(sl_cuda *cuda) {
+    cudaGraph_t graph = NULL;
+    cuda->recording = false;
+    sl_cuda_note(cuda, cudaStreamEndCapture(cuda->stream, &graph));
+    if (cuda->failure.status == SLUICE_OK) {
+        size_t nodes = 0;
+        sl_cuda_note(cuda, cudaGraphGetNodes(graph, NULL, &nodes));
+        cuda->launches = (int)nodes - 1; /* one node is the copy of the pass */
+        sl_cuda_note(cuda, cudaGraphInstantiate(&cuda->graphs[cuda->pass->rows], graph, 0));
+    }
+    if (graph) (void)cudaGraphDestroy(graph);
+}
+
+sluice_status sl_cuda_finish(sl_backend *backend, int32_t *tokens, sluice_error *error) {
+    sl_cuda *cuda = (sl_cuda *)backend;
+    if (cuda->recording) end_recording(cuda);
+    if (cuda->pass->kind == SL_GENERATED && cuda->failure.status == SLUICE_OK)
+        sl_cuda_note(cuda, cudaGraphLaunch(cuda->graphs[cuda->pass->rows], cuda->stream));
+    sl_cuda_note(cuda, cudaStreamSynchronize(cuda->stream));
+    if (cuda->failure.status != SLUICE_OK)
+        return sl_fail(error, cuda->failure.status, "%s", cuda->failure.message);
+    memcpy(tokens, cuda->host.sampled, (size_t)cuda->head_count * sizeof *tokens);
+    return SLUICE_OK;
+}

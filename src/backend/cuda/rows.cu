@@ -1,0 +1,93 @@
+/* Turning a prompt's fp32 rows into the fp16 operand of the next matrix product. Real activations
+ * pass 65504, so every row is scaled into range by a power of two, which costs no precision.
+ * A block takes a row and keeps it in registers between its two passes. */
+#include "backend/cuda/kernels.h"
+#include "base/cuda/launch.cuh"
+#include "base/cuda/warp.cuh"
+#include "base/sizes.h"
+
+namespace sluice {
+namespace {
+
+using namespace gpu;
+
+constexpr int MAX_THREADS = 1024, QUADS_HELD = SL_CUDA_MAX_COLUMNS / 4 / MAX_THREADS;
+constexpr int NARROW_EXPONENT = 14;
+
+/* Calls visit(i, column) for each four columns that the thread holds. */
+template <typename Visit>
+__device__ void for_each_quad(int columns, Visit visit) {
+#pragma unroll
+    for (int i = 0; i < QUADS_HELD; i++) {
+        int column = 4 * (i * blockDim.x + threadIdx.x);
+        if (column < columns) visit(i, column);
+    }
+}
+
+/* Gives each lane the result of one warp, or zero. */
+template <typename T>
+__device__ T gather_warps(T result) {
+    __shared__ T results[WARP];
+    if (lane_index() == 0) results[warp_index()] = result;
+    __syncthreads();
+    return lane_index() < blockDim.x / WARP ? results[lane_index()] : 0;
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normalize call) {
+    size_t row = size_t(blockIdx.x) * call.columns;
+    float4 x[QUADS_HELD];
+    for_each_quad(call.columns, [&](int i, int column) { x[i] = load4(call.x + row + column); });
+    if (call.addend) {
+        float scale = call.addend_scales[blockIdx.x];
+        for_each_quad(call.columns, [&](int i, int column) {
+            x[i] = multiply_add(load4(call.addend + row + column), scale, x[i]);
+        });
+        for_each_quad(call.columns,
+                      [&](int i, int column) { store4(call.x + row + column, x[i]); });
+    }
+    if (!call.norm) return;
+    float squares = 0;
+    for_each_quad(call.columns, [&](int i, int) { squares = dot(x[i], x[i], squares); });
+    squares = lane_sum(gather_warps(lane_sum(squares)));
+    float factor = rsqrtf(squares / call.columns + call.epsilon) * call.scale;
+    for_each_quad(call.columns, [&](int i, int column) {
+        float4 norm = __ldg(reinterpret_cast<const float4 *>(call.norm + column));
+        *reinterpret_cast<uint2 *>(call.out + row + column) = pack_halves(x[i] * factor * norm);
+    });
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) narrow_kernel(const sl_narrow call) {
+    size_t row = size_t(blockIdx.x) * call.in_stride;
+    float4 x[QUADS_HELD];
+    for_each_quad(call.columns, [&](int i, int column) { x[i] = load4(call.in + row + column); });
+    if (call.gate)
+        for_each_quad(call.columns, [&](int i, int column) {
+            x[i] = x[i] * silu(load4(call.gate + row + column));
+        });
+    uint32_t bits = 0;
+    for_each_quad(call.columns, [&](int i, int) { bits = max(bits, largest_magnitude(x[i])); });
+    bits = lane_max(gather_warps(lane_max(bits)));
+    float scale = scale_to_exponent(__uint_as_float(bits), NARROW_EXPONENT);
+    if (threadIdx.x == 0) call.scales[blockIdx.x] = inverse_power_of_two(scale);
+    uint16_t *out = call.out + size_t(blockIdx.x) * call.columns;
+    for_each_quad(call.columns, [&](int i, int column) {
+        *reinterpret_cast<uint2 *>(out + column) = pack_halves(x[i] * scale);
+    });
+}
+
+launch_shape row_blocks(int rows, int columns, cudaStream_t stream) {
+    return {dim3(rows), SL_DIVIDE_UP(columns, 4 * QUADS_HELD * WARP) * WARP, 0, stream};
+}
+
+} // namespace
+} // namespace sluice
+
+using namespace sluice;
+
+cudaError_t sl_cuda_normalize(const sl_normalize *call, cudaStream_t stream) {
+    return launch(normalize_kernel, row_blocks(call->rows, call->columns, stream), *call);
+}
+
+cudaError_t sl_cuda_narrow(const sl_narrow *call, cudaStream_t stream) {
+    return launch(narrow_kernel, row_blocks(call->rows, call->columns, stream), *call);
+}

@@ -1,0 +1,91 @@
+/* The CUDA back end's own struct, and the entries of its table that live outside backend.c. */
+#ifndef SL_BACKEND_CUDA_STATE_H
+#define SL_BACKEND_CUDA_STATE_H
+
+#include "backend/cuda/blas.h"
+#include "backend/cuda/memory.h"
+
+/* What is behind an sl_matrix or an sl_vector. */
+typedef struct sl_cuda_weight {
+    struct sl_cuda_weight *next;
+    union {
+        sl_tiled_matrix matrix;
+        struct {
+            const float *values;
+            float length; /* Euclidean */
+            float largest;
+        } vector;
+    };
+} sl_cuda_weight;
+
+/* Page-locked host memory. */
+typedef struct {
+    unsigned char *pass;
+    int32_t *page_tables; /* what the device's tables hold */
+    int32_t *sampled;     /* written by the device */
+    float *logits;
+} sl_host_buffers;
+
+typedef struct {
+    sl_backend base;
+    sl_shape shape;
+    sl_limits limits;
+    int device;
+    sl_gpu_traits gpu;
+    cudaStream_t stream;
+    sl_blas *blas;
+
+    sl_arena arena; /* the buffers, then the weights */
+    size_t arena_bytes;
+    sl_cuda_buffers buffers;
+    void *host_memory;
+    sl_host_buffers host;
+    sl_cuda_weight *weights;
+
+    /* A generated pass of each number of rows is recorded once and then replayed. */
+    cudaGraphExec_t graphs[SL_MAX_SLOTS + 1];
+    bool recording;
+    int launches;
+
+    /* The pass under way. */
+    const sl_pass *pass;
+    sl_pass_arrays arrays;
+    int page_count, head_count;
+    bool addend_waits;     /* x still lacks row_scales * projected */
+    float projected_bound; /* no output of the latest `project` is larger */
+    sluice_error failure;  /* the first of the pass */
+} sl_cuda;
+
+static inline const sl_cuda_weight *sl_cuda_weight_of(const void *handle) {
+    return handle;
+}
+
+sluice_status sl_cuda_check(cudaError_t result, sluice_error *error);
+
+/* Keeps the pass's first failure for `finish`. */
+static inline void sl_cuda_note(sl_cuda *cuda, cudaError_t result) {
+    if (cuda->failure.status == SLUICE_OK) (void)sl_cuda_check(result, &cuda->failure);
+}
+
+/* load.c */
+sluice_status sl_cuda_load_matrix(sl_backend *backend, const sl_stack *stack,
+                                  const sl_matrix **matrix, sluice_error *error);
+sluice_status sl_cuda_load_vector(sl_backend *backend, const float *values, int count,
+                                  const sl_vector **vector, sluice_error *error);
+
+/* pass.c */
+bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass);
+sluice_status sl_cuda_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
+
+/* stages.c */
+void sl_cuda_stage_embed(sl_backend *backend, const sl_matrix *table);
+void sl_cuda_stage_project(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix);
+void sl_cuda_stage_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer);
+void sl_cuda_stage_attend(sl_backend *backend, const sl_attention_layer *layer);
+void sl_cuda_stage_add_mixed(sl_backend *backend, const sl_matrix *matrix);
+void sl_cuda_stage_feed_forward(sl_backend *backend, const sl_vector *norm,
+                                const sl_matrix *gate_up, const sl_matrix *down);
+void sl_cuda_stage_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix,
+                        int first, int count);
+
+#endif

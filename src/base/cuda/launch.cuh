@@ -1,0 +1,63 @@
+/* Launching a kernel, optionally before the one ahead of it has ended. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+namespace gpu {
+
+struct launch_shape {
+    dim3 blocks;
+    int threads;
+    size_t shared_bytes;
+    cudaStream_t stream;
+    bool overlap = false; /* the kernel calls wait_for_inputs() before it touches shared data */
+};
+
+/* Lets the next launch on the stream start, if that asked to overlap. */
+__device__ inline void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* Returns once the launch ahead has ended and its writes are visible. Read those with __ldcg: the
+ * compiler may move an ordinary load of const data above this call. */
+__device__ inline void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t launch(void (*kernel)(Parameters...), const launch_shape &shape,
+                   const Arguments &...arguments) {
+    constexpr int FIRST_ARCH_WITH_OVERLAP = 90;
+    cudaFuncAttributes built;
+    cudaError_t error = cudaFuncGetAttributes(&built, kernel);
+    if (!error && shape.shared_bytes > size_t(built.maxDynamicSharedSizeBytes))
+        error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     int(shape.shared_bytes));
+    /* Kernels share a multiprocessor only if they agree on how its cache is divided. */
+    if (!error && shape.overlap && built.preferredShmemCarveout != cudaSharedmemCarveoutMaxShared)
+        error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                     cudaSharedmemCarveoutMaxShared);
+    if (error) return error;
+
+    /* Code built for an older target has no wait in it, even when it runs on a newer card. */
+    bool overlap = shape.overlap && built.ptxVersion >= FIRST_ARCH_WITH_OVERLAP;
+    cudaLaunchAttribute attribute{};
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads), shape.shared_bytes,
+                              shape.stream, &attribute,          overlap ? 1u : 0u};
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+/* The launch's dynamic shared memory, as a T. */
+template <typename T>
+__device__ inline T &shared_memory() {
+    extern __shared__ __align__(128) unsigned char dynamic_shared[];
+    return *reinterpret_cast<T *>(dynamic_shared);
+}
+
+} // namespace gpu

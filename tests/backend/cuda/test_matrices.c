@@ -1,0 +1,186 @@
+/* Tiled matrices on the GPU: repacking loses nothing, and products agree with float64. */
+#include "backend/cuda/kernels.h"
+#include "support/device.h"
+#include "support/tensors.h"
+
+#define PRODUCT_BOUND 1e-4 /* 16-bit inputs, with an outlier in the row */
+#define EPSILON 1e-6f
+
+/* Few multiprocessors and little memory, so that blocks have many tiles and rings wrap. */
+static const sl_gpu_traits SMALL_GPU = {3, 99 << 10, 60 << 10},
+                           LARGE_GPU = {132, 99 << 10, 99 << 10};
+
+typedef struct {
+    sl_tiled_matrix tiled;
+    float *values; /* [rows][columns] */
+} matrix;
+
+static matrix make_matrix(int count, const sl_type *types, const int *rows, int columns,
+                          bool gated) {
+    uint64_t seed = (uint64_t)columns;
+    sl_stack stack = {.count = count, .gated = gated};
+    for (int i = 0; i < count; i++)
+        stack.parts[i] = random_tensor(&seed, types[i], rows[i], columns);
+    matrix m = {.tiled = sl_tile_layout(&stack)};
+    m.values = must_allocate((size_t)m.tiled.rows * columns, sizeof(float));
+    m.tiled.tiles = device_allocate(m.tiled.bytes);
+    device_fill(m.tiled.tiles, 0, m.tiled.bytes);
+    for (int i = 0, row = 0; i < count; row += rows[i++]) {
+        sl_tensor source = stack.parts[i];
+        sl_decode_values(source.type, source.data, (size_t)rows[i] * columns,
+                         m.values + (size_t)row * columns);
+        source.data = to_device(source.data, sl_tensor_bytes(&source));
+        assert_cuda(sl_cuda_repack(&m.tiled, &source, row, NULL));
+        device_free(source.data);
+        free((void *)stack.parts[i].data);
+    }
+    return m;
+}
+
+static void free_matrix(matrix *m) {
+    device_free(m->tiled.tiles);
+    free(m->values);
+}
+
+/* Types with small blocks also get a width that ends inside a tile. */
+static int columns_for(sl_type type, int tiles) {
+    return tiles * SL_QUANT_TILE_COLUMNS + (sl_types[type].block_values < SL_K_VALUES ? 96 : 0);
+}
+
+static void check_expansion(const matrix *m) {
+    size_t count = (size_t)m->tiled.rows * m->tiled.columns;
+    uint16_t *out = device_poisoned(count * sizeof *out);
+    float largest = 0, *measured = to_device(&largest, sizeof largest);
+    assert_cuda(sl_cuda_expand(&m->tiled, 64, out, NULL));
+    assert_cuda(sl_cuda_measure(&m->tiled, measured, NULL));
+    uint16_t *halves = from_device(out, count * sizeof *out);
+    for (size_t i = 0; i < count; i++) {
+        assert_true(sl_f16_to_f32(halves[i]) == sl_f16_to_f32(sl_f32_to_f16(64 * m->values[i])));
+        largest = fmaxf(largest, fabsf(m->values[i]));
+    }
+    float got;
+    device_copy(&got, measured, sizeof got);
+    assert_true(got == largest);
+    free(halves);
+    device_free(measured);
+    device_free(out);
+}
+
+static void every_type_reads_back_exactly(void **unused) {
+    (void)unused;
+    enum { ROWS = 37 };
+    int32_t tokens[ROWS];
+    for (int i = 0; i < ROWS; i++) tokens[i] = i;
+    int32_t *on_device = to_device(tokens, sizeof tokens);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        matrix m = make_matrix(1, &type, (int[]){ROWS}, columns_for(type, 3), false);
+        size_t count = (size_t)ROWS * m.tiled.columns;
+        float *out = device_poisoned(count * sizeof *out);
+        assert_cuda(sl_cuda_embed(&m.tiled, on_device, ROWS, out, NULL));
+        float *rows = from_device(out, count * sizeof *out);
+        for (size_t i = 0; i < count; i++) assert_true(rows[i] == m.values[i]);
+        check_expansion(&m);
+        free(rows);
+        device_free(out);
+        free_matrix(&m);
+    }
+    device_free(on_device);
+}
+
+typedef enum { PLAIN, NORMED, GATED_AND_ADDED, FORMS } input_form;
+
+static double silu(double x) {
+    return x / (1 + exp(-x));
+}
+
+/* `in` is followed by the norm or the gate, and then by what is added to. */
+static double *wanted_product(const matrix *m, const float *in, input_form form) {
+    int columns = m->tiled.columns, rows = m->tiled.rows;
+    double *out = must_allocate((size_t)rows, sizeof *out), squares = 0;
+    for (int i = 0; i < columns; i++) squares += (double)in[i] * in[i];
+    for (int i = 0; i < columns; i++) {
+        double x = in[i];
+        if (form == NORMED) x *= in[columns + i] / sqrt(squares / columns + EPSILON);
+        if (form == GATED_AND_ADDED) x *= silu(in[columns + i]);
+        for (int row = 0; row < rows; row++) out[row] += x * m->values[(size_t)row * columns + i];
+    }
+    for (int row = 0; row < rows && form == GATED_AND_ADDED; row++)
+        out[row] += in[2 * columns + row];
+    for (int row = 0; row < rows / 2 && m->tiled.interleaved; row++)
+        out[row] = silu(out[row]) * out[rows / 2 + row];
+    return out;
+}
+
+static float *product(matrix *m, const float *in, input_form form, const sl_gpu_traits *gpu) {
+    int columns = m->tiled.columns, rows = m->tiled.rows;
+    float *data = to_device(in, (2 * columns + rows) * sizeof *in);
+    sl_matvec call = {.rows = 1,
+                      .in = data,
+                      .norm = form == NORMED ? data + columns : NULL,
+                      .gate = form == GATED_AND_ADDED ? data + columns : NULL,
+                      .epsilon = EPSILON,
+                      .out = data + columns + columns,
+                      .accumulate = form == GATED_AND_ADDED};
+    assert_true(sl_plan_matvec(&m->tiled, gpu));
+    assert_cuda(sl_cuda_matvec(&m->tiled, &call, NULL));
+    float *out = from_device(call.out, rows * sizeof *out);
+    device_free(data);
+    return out;
+}
+
+/* Also that the way blocks share the work changes no bit, and that a NaN reaches every output. */
+static void check_product(matrix *m, input_form form, float outlier) {
+    uint64_t seed = 1;
+    int outputs = m->tiled.interleaved ? m->tiled.rows / 2 : m->tiled.rows;
+    float *in = random_vector(&seed, 2 * m->tiled.columns + m->tiled.rows, -1, 2);
+    in[77] = outlier;
+    double *wanted = wanted_product(m, in, form);
+    float *few = product(m, in, form, &SMALL_GPU), *many = product(m, in, form, &LARGE_GPU);
+    assert_int_equal(memcmp(few, many, outputs * sizeof *few), 0);
+    if (isfinite(outlier)) assert_at_most(relative_error(few, wanted, outputs), PRODUCT_BOUND);
+    for (int i = 0; i < outputs && !isfinite(outlier); i++) assert_false(isfinite(few[i]));
+    free(many);
+    free(few);
+    free(wanted);
+    free(in);
+}
+
+static void every_type_multiplies(void **unused) {
+    (void)unused;
+    const int widths[] = {1, 5, 21};
+    const float outliers[] = {1, 1e5f, NAN, INFINITY};
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++)
+        for (int i = 0; i < 3; i++) {
+            matrix m =
+                make_matrix(1, &type, (int[]){i ? 203 : 1700}, columns_for(type, widths[i]), false);
+            for (input_form form = PLAIN; form < FORMS; form++) check_product(&m, form, 1);
+            for (int j = 1; j < 4; j++) check_product(&m, PLAIN, outliers[j]);
+            free_matrix(&m);
+        }
+}
+
+static void stacks_keep_their_order(void **unused) {
+    (void)unused;
+    matrix stacks[] = {
+        make_matrix(4, (sl_type[]){SL_Q6_K, SL_Q4_K, SL_F32, SL_F32}, (int[]){320, 128, 6, 6}, 768,
+                    false),
+        make_matrix(4, (sl_type[]){SL_Q5_K, SL_Q5_K, SL_Q8_0, SL_BF16}, (int[]){40, 24, 3, 3}, 512,
+                    false),
+        make_matrix(2, (sl_type[]){SL_Q4_K, SL_Q4_K}, (int[]){1184, 1184}, 512, true),
+        make_matrix(2, (sl_type[]){SL_Q4_K, SL_Q6_K}, (int[]){96, 96}, 512, true)};
+    for (size_t i = 0; i < sizeof stacks / sizeof *stacks; i++) {
+        check_expansion(&stacks[i]);
+        check_product(&stacks[i], NORMED, 1);
+        free_matrix(&stacks[i]);
+    }
+}
+
+int main(void) {
+    if (device_is_missing()) return EXIT_SKIPPED;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_type_reads_back_exactly),
+        cmocka_unit_test(every_type_multiplies),
+        cmocka_unit_test(stacks_keep_their_order),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
