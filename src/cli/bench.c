@@ -23,14 +23,14 @@ static struct {
 
 static const sl_option OPTIONS[] = {
     {'p', "prompt", "N,...", "prompt lengths to time (default: 512; 0 skips prefill)",
-     SL_OPT_COUNTS, &settings.prompts, 0},
-    {'n', "generate", "N", "tokens to generate (default: 128; 0 skips decode)", SL_OPT_COUNT,
-     &settings.generated, 0},
-    {'d', "depth", "N,...", "tokens already in the context (default: 0)", SL_OPT_COUNTS,
-     &settings.depths, 0},
-    {'r', "repeats", "N", "timed runs of each case (default: 5)", SL_OPT_COUNT, &settings.repeats,
-     1},
-    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, &settings.json, 0},
+     SL_OPT_COUNTS, 0, &settings.prompts},
+    {'n', "generate", "N", "tokens to generate (default: 128; 0 skips decode)", SL_OPT_COUNT, 0,
+     &settings.generated},
+    {'d', "depth", "N,...", "tokens already in the context (default: 0)", SL_OPT_COUNTS, 0,
+     &settings.depths},
+    {'r', "repeats", "N", "timed runs of each case (default: 5)", SL_OPT_COUNT, 1,
+     &settings.repeats},
+    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json},
     {0}};
 
 typedef struct {
@@ -239,9 +239,8 @@ static sluice_status measure_memory(bench *run, const sl_target *target, sluice_
 static sluice_status measure(bench *run, sluice_engine *engine, const sl_common *common,
                              sluice_error *error) {
     list_cases(run);
-    if (!run->case_count)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "-p 0 and -n 0 leave nothing to time");
     size_t needed = context_needed(run);
+    if (!needed) return sl_fail(error, SLUICE_ERR_ARGUMENT, "-p 0 and -n 0 leave nothing to time");
     sl_demand demand = {needed, needed, "the longest case"};
     SL_TRY(sl_start_engine(engine, common, demand, &run->sequence, error));
 

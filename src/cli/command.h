@@ -24,8 +24,8 @@ extern const sl_command sl_run_command, sl_bench_command, sl_score_command, sl_i
 
 /* The rows of --think and --no-think, which set an int to a sluice_thinking. */
 #define SL_THINK_OPTION(target)                                                                    \
-    { 0, "think", NULL, "reason before answering", SL_OPT_CHOICE, target, SLUICE_THINK_ON }
+    { 0, "think", NULL, "reason before answering", SL_OPT_CHOICE, SLUICE_THINK_ON, target }
 #define SL_NO_THINK_OPTION(target)                                                                 \
-    { 0, "no-think", NULL, "answer at once", SL_OPT_CHOICE, target, SLUICE_THINK_OFF }
+    { 0, "no-think", NULL, "answer at once", SL_OPT_CHOICE, SLUICE_THINK_OFF, target }
 
 #endif

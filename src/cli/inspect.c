@@ -6,7 +6,7 @@
 static struct { bool json; } settings;
 
 static const sl_option OPTIONS[] = {
-    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, &settings.json, 0}, {0}};
+    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json}, {0}};
 
 /* The matrices that the model uses, by type. */
 typedef struct {

@@ -41,18 +41,18 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
     sluice_options *engine = &common.engine;
     bool help = false, version = false;
     const sl_option common_options[] = {
-        {'m', "model", "MODEL", "the model, if not given as an argument", SL_OPT_TEXT,
-         &common.model, 0},
-        {0, "device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", SL_OPT_TEXT,
-         &engine->device, 0},
+        {'m', "model", "MODEL", "the model, if not given as an argument", SL_OPT_TEXT, 0,
+         &common.model},
+        {0, "device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", SL_OPT_TEXT, 0,
+         &engine->device},
         {'c', "context", "N", "tokens to make room for (default: what the work needs)",
-         SL_OPT_COUNT, &engine->context, 0},
-        {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, &engine->threads,
-         0},
-        {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT,
-         &engine->simd, 0},
-        {'h', "help", NULL, "print this help", SL_OPT_FLAG, &help, 0},
-        {0, "version", NULL, "print the version", SL_OPT_FLAG, &version, 0},
+         SL_OPT_COUNT, 0, &engine->context},
+        {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, 0,
+         &engine->threads},
+        {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT, 0,
+         &engine->simd},
+        {'h', "help", NULL, "print this help", SL_OPT_FLAG, 0, &help},
+        {0, "version", NULL, "print the version", SL_OPT_FLAG, 0, &version},
         {0}};
     const sl_option *const tables[] = {command->options, common_options, NULL};
 

@@ -37,8 +37,8 @@ typedef struct {
     const char *value; /* what --help calls the value; NULL for flags and choices */
     const char *help;
     sl_option_kind kind;
-    void *target;
     int number;
+    void *target;
 } sl_option;
 
 /* Reads argv[1] onwards into the targets of `tables`, a list that ends with NULL. One argument may

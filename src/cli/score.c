@@ -18,16 +18,16 @@ static struct {
 } settings;
 
 static const sl_option OPTIONS[] = {
-    {'f', "file", "TEXT", "the text to score; - is standard input", SL_OPT_TEXT,
-     &settings.text_file, 0},
-    {0, "tokens", "FILE", "or its token ids, as a JSON array", SL_OPT_TEXT, &settings.token_file,
-     0},
-    {'n', "first", "N", "score only the first N tokens", SL_OPT_COUNT, &settings.limit, 2},
-    {0, "decode", NULL, "feed the tokens one at a time, as when generating", SL_OPT_FLAG,
-     &settings.decode, 0},
-    {0, "save-logits", "FILE", "write the logits", SL_OPT_TEXT, &settings.save_file, 0},
-    {0, "against", "FILE", "compare with saved logits", SL_OPT_TEXT, &settings.reference_file, 0},
-    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, &settings.json, 0},
+    {'f', "file", "TEXT", "the text to score; - is standard input", SL_OPT_TEXT, 0,
+     &settings.text_file},
+    {0, "tokens", "FILE", "or its token ids, as a JSON array", SL_OPT_TEXT, 0,
+     &settings.token_file},
+    {'n', "first", "N", "score only the first N tokens", SL_OPT_COUNT, 2, &settings.limit},
+    {0, "decode", NULL, "feed the tokens one at a time, as when generating", SL_OPT_FLAG, 0,
+     &settings.decode},
+    {0, "save-logits", "FILE", "write the logits", SL_OPT_TEXT, 0, &settings.save_file},
+    {0, "against", "FILE", "compare with saved logits", SL_OPT_TEXT, 0, &settings.reference_file},
+    {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json},
     {0}};
 
 typedef struct {

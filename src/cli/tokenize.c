@@ -13,9 +13,9 @@ static struct {
 } settings;
 
 static const sl_option OPTIONS[] = {
-    {0, "no-special", NULL, "treat markers such as <|im_start|> as plain text", SL_OPT_FLAG,
-     &settings.no_special, 0},
-    {0, "chat", NULL, "read messages and apply the chat template", SL_OPT_FLAG, &settings.chat, 0},
+    {0, "no-special", NULL, "treat markers such as <|im_start|> as plain text", SL_OPT_FLAG, 0,
+     &settings.no_special},
+    {0, "chat", NULL, "read messages and apply the chat template", SL_OPT_FLAG, 0, &settings.chat},
     SL_THINK_OPTION(&settings.thinking),
     SL_NO_THINK_OPTION(&settings.thinking),
     {0}};

@@ -15,17 +15,17 @@ static struct {
     float real;
 } parsed;
 
-static const sl_option FIRST[] = {{'f', "flag", NULL, "a flag", SL_OPT_FLAG, &parsed.flag, 0},
-                                  {0, "yes", NULL, "one choice", SL_OPT_CHOICE, &parsed.choice, 1},
-                                  {0, "no", NULL, "another", SL_OPT_CHOICE, &parsed.choice, 2},
-                                  {'p', "text", "TEXT", "a text", SL_OPT_TEXT, &parsed.text, 0},
+static const sl_option FIRST[] = {{'f', "flag", NULL, "a flag", SL_OPT_FLAG, 0, &parsed.flag},
+                                  {0, "yes", NULL, "one choice", SL_OPT_CHOICE, 1, &parsed.choice},
+                                  {0, "no", NULL, "another", SL_OPT_CHOICE, 2, &parsed.choice},
+                                  {'p', "text", "TEXT", "a text", SL_OPT_TEXT, 0, &parsed.text},
                                   {0}};
 static const sl_option SECOND[] = {
-    {0, "stop", "TEXT", "texts", SL_OPT_TEXTS, &parsed.texts, 0},
-    {'n', "count", "N", "a count", SL_OPT_COUNT, &parsed.count, 1},
-    {'d', "depths", "N,...", "counts", SL_OPT_COUNTS, &parsed.counts, 0},
-    {0, "seed", "N", "a seed", SL_OPT_SEED, &parsed.seed, 0},
-    {0, "real", "X", "a real", SL_OPT_REAL, &parsed.real, 0},
+    {0, "stop", "TEXT", "texts", SL_OPT_TEXTS, 0, &parsed.texts},
+    {'n', "count", "N", "a count", SL_OPT_COUNT, 1, &parsed.count},
+    {'d', "depths", "N,...", "counts", SL_OPT_COUNTS, 0, &parsed.counts},
+    {0, "seed", "N", "a seed", SL_OPT_SEED, 0, &parsed.seed},
+    {0, "real", "X", "a real", SL_OPT_REAL, 0, &parsed.real},
     {0}};
 static const sl_option *const TABLES[] = {FIRST, SECOND, NULL};
 
