@@ -30,15 +30,10 @@ static size_t name_part(const char *text) {
 }
 
 bool sl_hub_is_name(const char *name) {
-    static const char extension[] = ".gguf";
-    const size_t extension_size = sizeof extension - 1;
     size_t owner = name_part(name);
     if (owner == 0 || name[owner] != '/') return false;
     const char *repo = name + owner + 1, *end = repo + name_part(repo);
-    if (end == repo) return false;
-    if (*end) return end[0] == ':' && end[1] != '\0';
-    /* models/typo.gguf is a missing file, and no reason to go on line. */
-    return strlen(repo) < extension_size || strcmp(end - extension_size, extension) != 0;
+    return end > repo && (end[0] == '\0' || (end[0] == ':' && end[1] != '\0'));
 }
 
 static sluice_status fetch_blob(const job *j, const sl_hub_file *file, const char *blob,

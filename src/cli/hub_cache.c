@@ -84,13 +84,13 @@ sluice_status sl_hub_cache_snapshot(const sl_hub_cache *cache, const char *commi
                        name ? name : "");
 }
 
-static sluice_status make_parents(char *path, sluice_error *error) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        bool exists = mkdir(path, ACCESSPERMS) == 0 || errno == EEXIST;
-        sluice_status status = exists ? SLUICE_OK : sl_hub_fail_at(path, error);
-        *slash = '/';
-        SL_TRY(status);
+static sluice_status make_parents(const char *path, sluice_error *error) {
+    char folder[PATH_MAX];
+    for (int size = 1; path[size]; size++) {
+        if (path[size] != '/') continue;
+        SL_TRY(sl_hub_path(folder, error, "%.*s", size, path));
+        if (mkdir(folder, ACCESSPERMS) != 0 && errno != EEXIST)
+            return sl_hub_fail_at(folder, error);
     }
     return SLUICE_OK;
 }

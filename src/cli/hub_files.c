@@ -51,7 +51,7 @@ static sluice_status choose_folder(const char *repo, json_t *listing, json_t *ch
     for (size_t i = 0; i < SL_COUNT(optional); i++)
         if (json_object_get(listing, optional[i]))
             SL_TRY(choose(repo, optional[i], listing, chosen, error));
-    const char *weights = json_object_get(listing, SL_HUB_INDEX) ? SL_HUB_INDEX : WHOLE_WEIGHTS;
+    const char *weights = json_object_get(listing, WHOLE_WEIGHTS) ? WHOLE_WEIGHTS : SL_HUB_INDEX;
     return choose(repo, weights, listing, chosen, error);
 }
 
