@@ -13,7 +13,7 @@
 enum { MAX_NAME_PART = 96 }; /* the hub's own limit */
 
 typedef struct {
-    char repo[2 * MAX_NAME_PART + sizeof "/"];
+    char repo[MAX_NAME_PART + sizeof "/" + MAX_NAME_PART];
     const char *quant; /* or NULL */
     const volatile sig_atomic_t *cancel;
     sl_hub_cache cache;

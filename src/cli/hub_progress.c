@@ -22,8 +22,9 @@ static void draw(sl_hub_progress *progress) {
 }
 
 sl_hub_progress sl_hub_progress_start(const char *name, int64_t done, int64_t total) {
-    (void)fprintf(stderr, "%s %s (%.1f MiB)\n", done > 0 ? "Resuming" : "Downloading", name,
-                  (double)total / SL_MIB);
+    (void)fprintf(stderr, "%s %s", done > 0 ? "Resuming" : "Downloading", name);
+    if ((double)total >= SL_MIB) (void)fprintf(stderr, " (%.1f MiB)", (double)total / SL_MIB);
+    (void)fputc('\n', stderr);
     return (sl_hub_progress){.on_terminal = isatty(STDERR_FILENO),
                              .first = done,
                              .done = done,

@@ -69,7 +69,8 @@ static sluice_status read_pre_tokenizer(const reader *r, const json_t *sequence)
 }
 
 static sluice_status check_model(const reader *r, const json_t *model) {
-    SL_TRY(expect_type(r, "model", model, "BPE"));
+    /* Older files give no type, and are BPE if they have merges. */
+    if (json_object_get(model, "type")) SL_TRY(expect_type(r, "model", model, "BPE"));
     SL_TRY(
         expect_unset(r, "BPE option", model,
                      (const char *[]){"dropout", "continuing_subword_prefix", "end_of_word_suffix",

@@ -87,6 +87,7 @@ def test_normalization_of_random_marks_and_jamo(ids_of, model, reference):
     blocks += [(0x1100, 0x1112), (0x1161, 0x1175), (0x11A6, 0x11C3), (0xAC00, 0xAC1C)]
     blocks += [(0x1E00, 0x1FFF), (0x304B, 0x309C), (0x1D15E, 0x1D172), (0xFFFE, 0xFFFF)]
     text = "".join(chr(rng.randint(*rng.choice(blocks))) for _ in range(100_000))
+    text += "\uac00\u11a7"  # utf8proc 2.8 would drop the second
     assert_same_ids(ids_of(model, text), reference, text)
 
 
@@ -123,7 +124,8 @@ def test_text_that_is_not_utf8_is_refused(sluice, model, bad):
     assert_refused(result, "not UTF-8", f"0x{bad[0]:02X}", "offset 3")
 
 
-def test_merges_written_as_lines(ids_of, tmp_path, tokenizer_json, reference):
+def test_the_older_file_format(ids_of, tmp_path, tokenizer_json, reference):
+    del tokenizer_json["model"]["type"]
     tokenizer_json["model"]["merges"] = [" ".join(m) for m in tokenizer_json["model"]["merges"]]
     text = mixed_text(4, 20_000)
     assert_same_ids(ids_of(tokenizer_folder(tmp_path, tokenizer_json), text), reference, text)

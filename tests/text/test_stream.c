@@ -115,7 +115,7 @@ static void any_cutting_gives_the_same_text(void **state) {
     (void)state;
     static const char *const pieces[] = {"a",    "a",    "b",        "水",  "🌊",
                                          "\xE6", "\xB0", "\xF0\x9F", "\xFF"};
-    static const char *const choices[] = {"aab", "ab", "baba", "aba", "水a", "a水b", "🌊🌊", BAD "b"};
+    static const char *const choices[] = {"aab", "ab", "baba", "aba", "水a", "a水b", "🌊🌊", BAD};
     uint64_t seed = 1;
     int stopped = 0;
     for (int round = 0; round < ROUNDS; round++) {
