@@ -20,9 +20,12 @@
 #define SL_SIMD_NAME(name) name##_portable
 #endif
 
-/* Inlined functions with constant arguments and unrolled loops keep their arrays in registers. */
+/* Inlined functions with constant arguments and unrolled loops keep their arrays in registers.
+ * With a sanitizer's checks in every copy, they would take minutes to compile. */
 #define SL_INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
+#if defined(SL_SIMD_SANITIZED)
+#define SL_UNROLL
+#elif defined(__clang__)
 #define SL_UNROLL _Pragma("unroll")
 #else
 #define SL_UNROLL _Pragma("GCC unroll 16")

@@ -119,7 +119,7 @@ static void a_query_sees_only_its_past(void **state) {
     enum { SPOILT = SL_PAGE_TOKENS + 10 };
     sl_simd_set set = set_under_test(state);
     for (int trial = 0; trial < 4; trial++) {
-        fixture f = set_up(set, 40, true);
+        fixture f = set_up(set, 136, true);
         size_t bytes = TOKENS * f.width * sizeof(float);
         float *alone = malloc(bytes), *victim = (trial % 2 ? f.keys : f.values) + SPOILT * f.width;
         run(&f, 1, alone);

@@ -7,6 +7,8 @@
 #include <string.h>
 
 enum { MOST_ROWS = SL_PRODUCT_ROWS + 15, THREADS = 2 };
+/* Heights of a matrix, neither a whole number of tiles. */
+enum { SHORT = 37, TALL = 2 * SL_PRODUCT_TILES * SL_MAX_TILE_ROWS + SHORT };
 
 static void set_half(char *block, size_t offset, float value) {
     uint16_t half = sl_f32_to_f16(value);
@@ -48,14 +50,14 @@ typedef struct {
     float *out;
 } fixture;
 
-/* Two parts, neither a whole number of tiles. Row 0 of the activations is all extreme codes, row 1
+/* A stack of two parts. Row 0 of the activations is all extreme codes, row 1
  * has an outlier and row 2 is zero. */
-static fixture set_up(sl_simd_set set, sl_type first, sl_type second) {
+static fixture set_up(sl_simd_set set, sl_type first, sl_type second, int height) {
     uint64_t seed = first * SL_TYPE_COUNT + second;
     int unit = SL_MAX(sl_types[first].block_values, sl_types[second].block_values);
     int columns = unit == SL_K_VALUES ? 3 * SL_K_VALUES : 19 * SL_GROUP;
     sl_stack stack = {.count = 2};
-    stack.parts[0] = random_tensor(first, 37, columns, &seed);
+    stack.parts[0] = random_tensor(first, height, columns, &seed);
     stack.parts[1] = random_tensor(second, 6, columns, &seed);
     fixture f = {.team = {sl_kernels_of(set), THREADS}};
     f.matrix = sl_tile(&f.team, &stack, malloc(sl_tiled_bytes(&stack)));
@@ -108,7 +110,7 @@ static void check_output(const fixture *f, const sl_tensor *part, int index, con
 static void products_match_float64(void **state) {
     sl_simd_set set = set_under_test(state);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, (type + 1) % SL_TYPE_COUNT);
+        fixture f = set_up(set, type, (type + 1) % SL_TYPE_COUNT, SHORT);
         multiply(&f, 0, MOST_ROWS, false, f.out);
         const float *out = f.out;
         for (const sl_tensor *part = f.matrix.stack.parts; part < f.matrix.stack.parts + 2; part++)
@@ -120,7 +122,7 @@ static void products_match_float64(void **state) {
 static void a_row_has_the_same_bits_in_any_company(void **state) {
     sl_simd_set set = set_under_test(state);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, type);
+        fixture f = set_up(set, type, type, SHORT);
         multiply(&f, 0, MOST_ROWS, false, f.out);
         f.team.threads = 1;
         for (int first = 0, rows = 1; first + rows <= MOST_ROWS; first += rows++) {
@@ -134,8 +136,23 @@ static void a_row_has_the_same_bits_in_any_company(void **state) {
     }
 }
 
+static void a_mat_vec_has_the_same_bits_for_any_thread_count(void **state) {
+    sl_simd_set set = set_under_test(state);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        fixture f = set_up(set, type, type, TALL);
+        multiply(&f, 3, 2, false, f.out);
+        for (f.team.threads = 1; f.team.threads <= 3; f.team.threads++) {
+            float *out = calloc(f.matrix.outputs, sizeof *out);
+            multiply(&f, 3, 1, false, out);
+            assert_memory_equal(out, f.out, f.matrix.outputs * sizeof *out);
+            free(out);
+        }
+        tear_down(&f);
+    }
+}
+
 static void adding_keeps_what_was_there(void **state) {
-    fixture f = set_up(set_under_test(state), SL_Q4_K, SL_F16);
+    fixture f = set_up(set_under_test(state), SL_Q4_K, SL_F16, SHORT);
     size_t count = (size_t)MOST_ROWS * f.matrix.outputs;
     float *sums = malloc(count * sizeof *sums);
     for (size_t i = 0; i < count; i++) sums[i] = (float)i;
@@ -149,7 +166,7 @@ static void adding_keeps_what_was_there(void **state) {
 static void nan_and_infinity_spoil_their_own_row(void **state) {
     sl_simd_set set = set_under_test(state);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, type);
+        fixture f = set_up(set, type, type, SHORT);
         f.x.values[3 * f.matrix.columns + 77] = NAN;
         f.x.values[5 * f.matrix.columns + 300] = -INFINITY;
         multiply(&f, 0, MOST_ROWS, false, f.out);
@@ -183,6 +200,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FOR_EACH_SET(products_match_float64),
         FOR_EACH_SET(a_row_has_the_same_bits_in_any_company),
+        FOR_EACH_SET(a_mat_vec_has_the_same_bits_for_any_thread_count),
         FOR_EACH_SET(adding_keeps_what_was_there),
         FOR_EACH_SET(nan_and_infinity_spoil_their_own_row),
         FOR_EACH_SET(every_half_is_widened_exactly),

@@ -47,7 +47,7 @@ void SL_SIMD_NAME(sl_append)(sl_kv_head *head, int index, const float *key, cons
 typedef struct {
     _Alignas(SL_CACHE_LINE) float queries[SL_ATTENTION_QUERIES * SL_MAX_HEAD_WIDTH];
     float sums[SL_ATTENTION_QUERIES * SL_MAX_HEAD_WIDTH]; /* of weight * value */
-    float scores[SL_ATTENTION_QUERIES][SL_PAGE_TOKENS];   /* of one page; then its weights */
+    float scores[SL_ATTENTION_QUERIES * SL_PAGE_TOKENS];  /* of one page; then its weights */
     float best[SL_ATTENTION_QUERIES], total[SL_ATTENTION_QUERIES];
     int count, padded;
 } softmax;
@@ -60,7 +60,8 @@ SL_INLINE vint lanes_below(int limit) {
 
 /* Turns a query's scores for the first `visible` tokens into weights for their halves. */
 static void weigh(softmax *state, int query, const sl_kv_head *head, int visible) {
-    float *scores = state->scores[query], *sums = state->sums + (size_t)query * state->padded;
+    float *scores = state->scores + (size_t)query * SL_PAGE_TOKENS;
+    float *sums = state->sums + (size_t)query * state->padded;
     vfloat highest = v_splat(state->best[query]), total = {0};
     for (int i = 0; i < SL_PAGE_TOKENS; i += LANES) {
         vfloat score = v_load(scores + i) * v_load(head->key_scales + i);
@@ -85,31 +86,20 @@ static void weigh(softmax *state, int query, const sl_kv_head *head, int visible
     state->total[query] += v_sum(total);
 }
 
-static void score_page(softmax *state, const sl_kv_head *head) {
-    for (int token = 0; token < SL_PAGE_TOKENS; token += TILE_ROWS) {
+/* out[query][outputs] = tiles * x[query][columns], or with `add`, += */
+static void multiply(const uint16_t *tiles, int outputs, int columns, const float *x, int queries,
+                     bool add, float *out) {
+    enum { BAND = SL_PRODUCT_TILES * TILE_ROWS };
+    for (int first = 0; first < outputs; first += BAND) {
         sl_product product = {.type = SL_F16,
-                              .tiles = head->halves + key_tile(state->padded, token),
-                              .outputs = TILE_ROWS,
-                              .columns = state->padded,
-                              .rows = state->count,
-                              .values = state->queries,
-                              .out = state->scores[0] + token,
-                              .out_stride = SL_PAGE_TOKENS};
-        SL_SIMD_NAME(sl_multiply_floats)(&product);
-    }
-}
-
-static void add_values(softmax *state, const sl_kv_head *head) {
-    for (int dimension = 0; dimension < state->padded; dimension += TILE_ROWS) {
-        sl_product product = {.type = SL_F16,
-                              .tiles = head->halves + value_tile(state->padded, dimension),
-                              .outputs = TILE_ROWS,
-                              .columns = SL_PAGE_TOKENS,
-                              .rows = state->count,
-                              .values = state->scores[0],
-                              .out = state->sums + dimension,
-                              .out_stride = state->padded,
-                              .add = true};
+                              .tiles = tiles + (size_t)first * columns,
+                              .outputs = SL_MIN(BAND, outputs - first),
+                              .columns = columns,
+                              .rows = queries,
+                              .values = x,
+                              .out = out + first,
+                              .out_stride = outputs,
+                              .add = add};
         SL_SIMD_NAME(sl_multiply_floats)(&product);
     }
 }
@@ -150,10 +140,12 @@ void SL_SIMD_NAME(sl_attend)(const sl_queries *queries) {
     for (int page = 0; page <= last_page; page++) {
         const sl_kv_head *head =
             (const void *)(queries->cache + queries->pages[page] * queries->page_bytes);
-        score_page(&state, head);
+        multiply(head->halves + key_tile(state.padded, 0), SL_PAGE_TOKENS, state.padded,
+                 state.queries, state.count, false, state.scores);
         for (int q = 0; q < state.count; q++)
             weigh(&state, q, head, queries->query[q].position + 1 - page * SL_PAGE_TOKENS);
-        add_values(&state, head);
+        multiply(head->halves + value_tile(state.padded, 0), state.padded, SL_PAGE_TOKENS,
+                 state.scores, state.count, true, state.sums);
     }
     write_outputs(&state, queries);
 }
