@@ -14,6 +14,7 @@ from modelkit.golden import BUNDLED, RECIPES, Answer
 # and the bound is relative to llama.cpp. These are its mean KL divergences on the same cases
 # (commit 1692f9e50 on AVX-512, with an F32 KV cache, without which the last one overflows).
 LLAMA_CPP_KL = {
+    BUNDLED: 1.73e-3,
     "q8_0": 1.09e-3,
     "q4_k": 3.56e-3,
     "q5_k": 3.90e-3,
