@@ -6,9 +6,12 @@
 #ifdef TEST_ON_GPU
 #define DEVICE GDN_DEVICE_CUDA
 #define PREFILL_BOUND 2e-3 /* fp16 operands */
+/* With one key repeated, a chunk's 64 rounded updates nearly cancel, and their errors do not. */
+#define REPEATED_KEYS_BOUND 4e-3
 #else
 #define DEVICE GDN_DEVICE_CPU
 #define PREFILL_BOUND 1e-5
+#define REPEATED_KEYS_BOUND 1e-5
 #endif
 #define DECODE_BOUND 1e-5
 
@@ -202,7 +205,7 @@ static void hard_inputs(void **unused) {
         check_against_reference(&p, 3, DECODE_BOUND);
         p = make_problem(2, GDN_PAIRING_GROUPED, 300, kind);
         prefill(&p, 3, 0, p.rows);
-        check_against_reference(&p, 3, PREFILL_BOUND);
+        check_against_reference(&p, 3, kind == REPEATED_KEYS ? REPEATED_KEYS_BOUND : PREFILL_BOUND);
     }
 }
 

@@ -61,6 +61,7 @@ __device__ void prepare_heads(const sl_attention &call, int row, int position, b
     for (int i = group * (WIDTH / 8) + threadIdx.x; i < BLOCK * (WIDTH / 8); i += THREADS)
         shared.queries.cell(i / (WIDTH / 8), i % (WIDTH / 8)) = uint4{};
     wait_for_inputs();
+    let_next_launch_start();
 
     auto kind_of = [&](int task) { return task < group ? QUERY : KEY + task - group; };
     for (int first = warp_index(); first < tasks; first += AT_ONCE * WARPS) {
@@ -138,7 +139,6 @@ __global__ void __launch_bounds__(THREADS)
     split_kernel(const sl_attention call, const generated_rows rows) {
     using tile = typename split_memory<WIDTH>::tile;
     auto &shared = shared_memory<split_memory<WIDTH>>();
-    let_next_launch_start();
     int split = blockIdx.x, kv_head = blockIdx.y, row = blockIdx.z;
     int slot = rows.slots[row], position = rows.positions[row], last_page = position / PAGE;
     if (split > last_page) return;

@@ -28,12 +28,12 @@ cudaError_t sl_cuda_embed(const sl_tiled_matrix *table, const int32_t *tokens, i
 
 /* ---- matvec.cu ---- */
 
-/* out = matrix * f(in) for each row, where f is rms(in; norm), silu(gate) * in, or in itself. An
- * interleaved matrix gives half as many outputs: silu(gate) * up. */
+/* out = matrix * in for each row, or with a norm matrix * rms(in; norm). An interleaved matrix
+ * gives half as many outputs: silu(gate) * up. */
 typedef struct {
     int rows;
-    const float *in, *norm, *gate; /* at most one of norm and gate; gate has in's stride */
-    const int32_t *in_rows;        /* which rows of `in`, or NULL for the first ones */
+    const float *in, *norm;
+    const int32_t *in_rows; /* which rows of `in`, or NULL for the first ones */
     int in_stride, out_stride;
     float epsilon;
     float *out;
@@ -43,7 +43,7 @@ typedef struct {
 cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
                            cudaStream_t stream);
 
-/* ---- rows.cu: the steps between a prompt's matrix products ---- */
+/* ---- rows.cu: the steps between matrix products ---- */
 
 enum { SL_CUDA_MAX_COLUMNS = 32768 };
 
@@ -67,6 +67,10 @@ typedef struct {
 } sl_narrow;
 
 cudaError_t sl_cuda_narrow(const sl_narrow *call, cudaStream_t stream);
+
+/* gate = silu(gate) * up, where up follows gate in each row: for a feed-forward whose two matrices
+ * have different types, and so are not interleaved. */
+cudaError_t sl_cuda_swiglu(float *gate, int rows, int columns, int stride, cudaStream_t stream);
 
 /* ---- attention_prefill.cu, attention_decode.cu ---- */
 

@@ -23,7 +23,7 @@ sl_tiled_matrix sl_tile_layout(const sl_stack *stack) {
     }
     matrix.interleaved = stack->gated && matrix.part_count == 1;
     for (sl_tiled_part *part = matrix.parts; part < matrix.parts + matrix.part_count; part++) {
-        int columns = tile_columns(part->type);
+        int columns = part->tile_columns = tile_columns(part->type);
         part->row_tiles = SL_DIVIDE_UP(part->rows, SL_TILE_ROWS);
         part->column_tiles = SL_DIVIDE_UP(matrix.columns, columns);
         part->tile_bytes = SL_TILE_ROWS * (int)sl_row_bytes(part->type, (size_t)columns);
@@ -58,14 +58,13 @@ static sl_tiled_part *cheapest_to_grow(sl_tiled_matrix *matrix) {
 
 /* Makes the ring of tiles as deep as is useful and fits. Returns a block's shared memory. */
 static int plan_ring(sl_tiled_part *part, const sl_gpu_traits *gpu) {
-    int inputs = is_quantized(part->type) ? SL_MATVEC_INPUT_BYTES
-                                          : tile_columns(part->type) * (int)sizeof(float);
+    int inputs =
+        is_quantized(part->type) ? SL_MATVEC_INPUT_BYTES : part->tile_columns * (int)sizeof(float);
     int fixed = SL_MATVEC_HEADER_BYTES + part->block_row_tiles * SL_MATVEC_SUM_BYTES +
                 part->column_tiles * inputs;
     int stage = SL_MATVEC_WARPS * part->tile_bytes;
     int useful = SL_DIVIDE_UP(part->block_row_tiles * part->column_tiles, SL_MATVEC_WARPS);
-    int fitting = (gpu->preferred_shared_bytes - fixed) / stage;
-    if (fitting < 2) fitting = fixed + 2 * stage <= gpu->block_shared_bytes ? 2 : 1;
+    int fitting = SL_MAX(1, (gpu->preferred_shared_bytes - fixed) / stage);
     part->stages = SL_MIN(SL_MIN(useful, fitting), SL_MATVEC_MAX_STAGES);
     return fixed + part->stages * stage;
 }

@@ -14,10 +14,12 @@ enum {
     SL_QUANT_TILE_COLUMNS = 256,
     SL_FLOAT_TILE_BYTES = 2048,
 
-    SL_MATVEC_WARPS = 8,
-    SL_MATVEC_MAX_STAGES = 8,                                 /* tiles in flight for one warp */
+    SL_MATVEC_WARPS = 12,
+    /* Tiles in flight for one warp. Deeper rings only queue, and then a multiprocessor that was
+     * dealt two blocks gets no more bandwidth than one that was dealt one. */
+    SL_MATVEC_MAX_STAGES = 2,
     SL_MATVEC_MAX_ROW_TILES = 32,                             /* of one block */
-    SL_MATVEC_HEADER_BYTES = 640,                             /* barriers and sums of squares */
+    SL_MATVEC_HEADER_BYTES = 256,                             /* barriers and sums of squares */
     SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4, /* for each row tile */
     SL_MATVEC_INPUT_BYTES = 576                               /* for 256 quantized inputs */
 };
@@ -27,7 +29,7 @@ enum {
 typedef struct {
     sl_type type;
     int first_row, rows; /* among the matrix's outputs */
-    int row_tiles, column_tiles, tile_bytes;
+    int row_tiles, column_tiles, tile_columns, tile_bytes;
     size_t offset;                            /* from the matrix's first tile */
     int first_block, block_row_tiles, stages; /* of the mat-vec */
 } sl_tiled_part;

@@ -5,8 +5,8 @@
  *           while the one ahead is still at that stage.
  * Mapping:  a block takes whole rows of tiles of one part, which lie together in memory, and deals
  *           them to its warps in turn. Further input rows are further blocks, and meet in L2.
- * Numerics: see tile_product.cuh. An output is the sum, in order, of eight sums over the column
- *           tiles that are equal modulo eight, whichever block and warps computed them. */
+ * Numerics: see tile_product.cuh. An output is the sum, in order, of the sums over column tiles
+ *           that are equal modulo WARPS, whichever block and warps computed them. */
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/tile_product.cuh"
 #include "backend/cuda/tile_ring.cuh"
@@ -16,10 +16,10 @@ namespace sluice {
 namespace {
 
 constexpr int WARPS = SL_MATVEC_WARPS, THREADS = WARPS * WARP;
-constexpr int OUTPUTS_HELD = SL_MATVEC_MAX_ROW_TILES * SL_TILE_ROWS / THREADS;
+constexpr int OUTPUTS_HELD = (SL_MATVEC_MAX_ROW_TILES * SL_TILE_ROWS + THREADS - 1) / THREADS;
 
 struct alignas(128) block_header {
-    uint64_t barriers[WARPS][SL_MATVEC_MAX_STAGES];
+    barrier barriers[WARPS][SL_MATVEC_MAX_STAGES];
     float squares[WARPS];
 };
 
@@ -28,51 +28,80 @@ static_assert(sizeof(block_header) == SL_MATVEC_HEADER_BYTES &&
                   sizeof(row_tile_sums) == SL_MATVEC_SUM_BYTES,
               "the plan must know their sizes");
 
-/* Waits for the launch ahead, and puts f(in) into shared memory. The norm's division is left for
- * the end, so that no value waits for the sum of squares. */
-template <typename Tile>
-__device__ void prepare_inputs(const sl_matvec &call, int columns, int padded_columns,
-                               inputs_for<Tile> *inputs, block_header &header) {
-    constexpr int AT_ONCE = 5, STRIDE = 4 * THREADS;
-    size_t row = size_t(call.in_rows ? call.in_rows[blockIdx.y] : blockIdx.y) * call.in_stride;
+/* Waits for the launch ahead, and calls put(column, four values) for the row of inputs, times the
+ * norm's weights. The norm's division is left for the end, so that no value waits for the sum of
+ * squares. All of this is latency between two launches: loads run a batch ahead, and quads go in
+ * pairs without a branch between them. */
+template <bool NORMED, typename Put>
+__device__ void read_inputs(const sl_matvec &call, int columns, int padded_columns,
+                            block_header &header, Put put) {
+    constexpr int BATCH = 4, STRIDE = 4 * THREADS;
+    const float *in =
+        call.in + size_t(call.in_rows ? call.in_rows[blockIdx.y] : blockIdx.y) * call.in_stride;
+    auto load = [&](float4(&to)[BATCH], const float *from, int first) {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            to[i] = first + i * STRIDE < columns ? load4(from + first + i * STRIDE) : float4{};
+    };
+    float4 x[BATCH], other[BATCH]; /* the norm's weights, or else the next batch */
     float squares = 0;
-    for (int start = 0; start < padded_columns; start += AT_ONCE * STRIDE) {
-        int first = start + 4 * threadIdx.x;
-        auto load = [&](float4(&to)[AT_ONCE], const float *from) {
+    int first = 4 * threadIdx.x;
+    if (NORMED) load(other, call.norm, first);
+    wait_for_inputs();
+    load(x, in, first);
+    for (; first < padded_columns; first += BATCH * STRIDE) {
+        if (!NORMED) load(other, in, first + BATCH * STRIDE);
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++)
-                to[i] = first + i * STRIDE < columns ? load4(from + first + i * STRIDE) : float4{};
-        };
-        float4 x[AT_ONCE], factor[AT_ONCE];
-        if (call.norm) load(factor, call.norm);
-        wait_for_inputs();
-        load(x, call.in + row);
-        if (call.gate) load(factor, call.gate + row);
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            unsigned column = first + i * STRIDE;
-            if (column >= padded_columns) break;
-            if (call.norm) squares = dot(x[i], x[i], squares), x[i] = x[i] * factor[i];
-            if (call.gate) x[i] = x[i] * silu(factor[i]);
-            inputs[column / Tile::COLUMNS].put(column % Tile::COLUMNS, x[i]);
+        for (int i = 0; i < BATCH; i++) {
+            if (i % 2 == 0 && first + i * STRIDE >= padded_columns) break;
+            if (NORMED) squares = dot(x[i], x[i], squares);
+            put(first + i * STRIDE, NORMED ? x[i] * other[i] : x[i],
+                first + i * STRIDE < padded_columns);
+            x[i] = other[i];
+        }
+        if (NORMED && first + BATCH * STRIDE < padded_columns) {
+            load(other, call.norm, first + BATCH * STRIDE);
+            load(x, in, first + BATCH * STRIDE);
         }
     }
+    if (!NORMED) return;
     squares = lane_sum(squares);
     if (lane_index() == 0) header.squares[warp_index()] = squares;
 }
 
+__device__ void prepare_inputs(const sl_matvec &call, int columns, const sl_tiled_part &part,
+                               void *inputs, block_header &header) {
+    auto read = [&](auto put) {
+        int padded_columns = part.column_tiles * part.tile_columns;
+        if (call.norm)
+            read_inputs<true>(call, columns, padded_columns, header, put);
+        else
+            read_inputs<false>(call, columns, padded_columns, header, put);
+    };
+    if (part.tile_columns == SL_QUANT_TILE_COLUMNS)
+        read([&](unsigned column, float4 x, bool wanted) {
+            static_cast<fixed_inputs *>(inputs)[column / SL_QUANT_TILE_COLUMNS].put(
+                column % SL_QUANT_TILE_COLUMNS, x, wanted);
+        });
+    else
+        read([&](int column, float4 x, bool wanted) {
+            if (wanted) store4(static_cast<float *>(inputs) + column, x);
+        });
+}
+
 template <typename Tile>
-__device__ void multiply_tiles(tile_ring<Tile> &ring, inputs_for<Tile> *inputs, int row_tiles,
+__device__ void multiply_tiles(tile_ring &ring, inputs_for<Tile> *inputs, int row_tiles,
                                int column_tiles, row_tile_sums *sums) {
-    for (int row = 0, column = warp_index(); row < row_tiles; row++, column -= column_tiles) {
+    for (int row = 0, column = uniform_warp_index(); row < row_tiles;
+         row++, column -= column_tiles) {
         if (column >= column_tiles) continue;
         float *out = sums[row][column] + lane_index() / QUARTERS;
         float sum[2] = {};
         for (; column < column_tiles; column += WARPS) {
             typename Tile::share shares[2];
-            ring.front().read(lane_index(), shares);
-            add_product<Tile>(sum, shares, inputs[column]);
+            ring.front<Tile>().read(lane_index(), shares);
             ring.pop();
+            add_product<Tile>(sum, shares, inputs[column]);
         }
         float upper = lane_sum<QUARTERS>(sum[0]), lower = lane_sum<QUARTERS>(sum[1]);
         if (lane_index() % QUARTERS == 0) out[0] = upper, out[HALF_ROWS] = lower;
@@ -95,7 +124,7 @@ __device__ float total(const row_tile_sums *sums, int row, int column_tiles) {
     return sum;
 }
 
-__global__ void __launch_bounds__(THREADS, 3)
+__global__ void __launch_bounds__(THREADS, 2)
     matvec_kernel(const __grid_constant__ sl_tiled_matrix matrix,
                   const __grid_constant__ sl_matvec call) {
     let_next_launch_start();
@@ -113,21 +142,21 @@ __global__ void __launch_bounds__(THREADS, 3)
     /* Shared memory: the header, the sums, the ring and the inputs. */
     block_header &header = shared_memory<block_header>();
     auto *sums = reinterpret_cast<row_tile_sums *>(&header + 1);
+    auto *slots = reinterpret_cast<unsigned char *>(sums + part.block_row_tiles);
+    void *inputs = slots + WARPS * part.stages * part.tile_bytes;
+    tile_ring ring(matrix.tiles + part.offset +
+                       size_t(first_tile) * part.column_tiles * part.tile_bytes,
+                   row_tiles * part.column_tiles, part, slots, header.barriers);
+    prepare_inputs(call, matrix.columns, part, inputs, header);
     float before[OUTPUTS_HELD] = {};
+#pragma unroll
+    for (int i = 0, row = threadIdx.x; i < OUTPUTS_HELD; i++, row += THREADS)
+        if (call.accumulate && row < rows) before[i] = __ldcg(out + row);
+    __syncthreads();
     with_tiles(matrix, part, [&](auto *tiles) {
         using Tile = std::remove_pointer_t<decltype(tiles)>;
-        auto *slots = reinterpret_cast<Tile *>(sums + part.block_row_tiles);
-        auto *inputs = reinterpret_cast<inputs_for<Tile> *>(slots + WARPS * part.stages);
-        tile_ring<Tile> ring(tiles + size_t(first_tile) * part.column_tiles,
-                             row_tiles * part.column_tiles, slots, header.barriers[warp_index()],
-                             part.stages);
-        prepare_inputs<Tile>(call, matrix.columns, part.column_tiles * Tile::COLUMNS, inputs,
-                             header);
-#pragma unroll
-        for (int i = 0, row = threadIdx.x; i < OUTPUTS_HELD; i++, row += THREADS)
-            if (call.accumulate && row < rows) before[i] = __ldcg(out + row);
-        __syncthreads();
-        multiply_tiles(ring, inputs, row_tiles, part.column_tiles, sums);
+        multiply_tiles<Tile>(ring, static_cast<inputs_for<Tile> *>(inputs), row_tiles,
+                             part.column_tiles, sums);
     });
     float factor = norm_factor(call, header, matrix.columns);
     __syncthreads();

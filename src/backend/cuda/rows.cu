@@ -75,6 +75,14 @@ __global__ void __launch_bounds__(MAX_THREADS) narrow_kernel(const sl_narrow cal
     });
 }
 
+__global__ void swiglu_kernel(float *gate, int columns, int stride) {
+    let_next_launch_start();
+    int column = 4 * (blockIdx.x * blockDim.x + threadIdx.x);
+    float *at = gate + size_t(blockIdx.y) * stride + column;
+    wait_for_inputs();
+    if (column < columns) store4(at, silu(load4(at)) * load4(at + columns));
+}
+
 launch_shape row_blocks(int rows, int columns, cudaStream_t stream) {
     return {dim3(rows), SL_DIVIDE_UP(columns, 4 * QUADS_HELD * WARP) * WARP, 0, stream};
 }
@@ -90,4 +98,10 @@ cudaError_t sl_cuda_normalize(const sl_normalize *call, cudaStream_t stream) {
 
 cudaError_t sl_cuda_narrow(const sl_narrow *call, cudaStream_t stream) {
     return launch(narrow_kernel, row_blocks(call->rows, call->columns, stream), *call);
+}
+
+cudaError_t sl_cuda_swiglu(float *gate, int rows, int columns, int stride, cudaStream_t stream) {
+    constexpr int THREADS = 128;
+    launch_shape shape{dim3(SL_DIVIDE_UP(columns, 4 * THREADS), rows), THREADS, 0, stream, true};
+    return launch(swiglu_kernel, shape, gate, columns, stride);
 }

@@ -66,20 +66,21 @@ static sl_matvec normalized_matvec(const sl_cuda *cuda, const sl_vector *norm) {
                        .epsilon = cuda->shape.norm_epsilon};
 }
 
-/* x += matrix * in, or matrix * (silu(gate) * in) */
-static void add_product(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in,
-                        const float *gate, int stride) {
-    if (is_generated(cuda)) {
-        sl_matvec call = {.rows = cuda->pass->rows,
-                          .in = in,
-                          .gate = gate,
-                          .in_stride = stride,
-                          .out = cuda->buffers.x,
-                          .out_stride = cuda->shape.hidden,
-                          .accumulate = true};
-        sl_cuda_note(cuda, sl_cuda_matvec(matrix, &call, cuda->stream));
-        return;
-    }
+/* x += matrix * in */
+static void add_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in,
+                          int stride) {
+    sl_matvec call = {.rows = cuda->pass->rows,
+                      .in = in,
+                      .in_stride = stride,
+                      .out = cuda->buffers.x,
+                      .out_stride = cuda->shape.hidden,
+                      .accumulate = true};
+    sl_cuda_note(cuda, sl_cuda_matvec(matrix, &call, cuda->stream));
+}
+
+/* x += matrix * in, or with a gate matrix * (silu(gate) * in) */
+static void add_prompt(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in,
+                       const float *gate, int stride) {
     sl_narrow call = {.rows = cuda->pass->rows,
                       .columns = matrix->columns,
                       .in_stride = stride,
@@ -191,19 +192,25 @@ void sl_cuda_stage_attend(sl_backend *backend, const sl_attention_layer *layer) 
 
 void sl_cuda_stage_add_mixed(sl_backend *backend, const sl_matrix *matrix) {
     sl_cuda *cuda = (sl_cuda *)backend;
-    add_product(cuda, tiled(matrix), cuda->buffers.mixed, NULL, tiled(matrix)->columns);
+    if (is_generated(cuda))
+        add_generated(cuda, tiled(matrix), cuda->buffers.mixed, tiled(matrix)->columns);
+    else
+        add_prompt(cuda, tiled(matrix), cuda->buffers.mixed, NULL, tiled(matrix)->columns);
 }
 
 void sl_cuda_stage_feed_forward(sl_backend *backend, const sl_vector *norm,
                                 const sl_matrix *gate_up, const sl_matrix *down) {
     sl_cuda *cuda = (sl_cuda *)backend;
-    const float *first = cuda->buffers.projected;
-    int stride = sl_product_stride(tiled(gate_up)->rows);
+    float *gate = cuda->buffers.projected;
+    int ffn = cuda->shape.ffn, stride = sl_product_stride(2 * ffn);
     sl_cuda_stage_project(backend, norm, gate_up);
-    if (is_generated(cuda) && tiled(gate_up)->interleaved) /* the mat-vec has multiplied the two */
-        add_product(cuda, tiled(down), first, NULL, stride);
-    else
-        add_product(cuda, tiled(down), first + cuda->shape.ffn, first, stride);
+    if (!is_generated(cuda)) {
+        add_prompt(cuda, tiled(down), gate + ffn, gate, stride);
+        return;
+    }
+    if (!tiled(gate_up)->interleaved)
+        sl_cuda_note(cuda, sl_cuda_swiglu(gate, cuda->pass->rows, ffn, stride, cuda->stream));
+    add_generated(cuda, tiled(down), gate, stride);
 }
 
 void sl_cuda_stage_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix,

@@ -23,7 +23,7 @@ struct fixed_inputs {
 
     /* Called by a whole warp, with four neighbouring values in each lane. A value that is not
      * finite makes the step so, and with it every output. */
-    __device__ void put(int column, float4 x) {
+    __device__ void put(unsigned column, float4 x, bool wanted) {
         constexpr float STEPS = 127 * 256;
         /* Adding 1.5 * 2^23 rounds to an integer; 128 more lets the low byte be signed. */
         constexpr float ROUNDER = 0x1.8p23f + 128;
@@ -33,6 +33,7 @@ struct fixed_inputs {
         float4 fixed = multiply_add(x, __fdividef(1, step), {ROUNDER, ROUNDER, ROUNDER, ROUNDER});
         uint32_t first = __byte_perm(__float_as_uint(fixed.x), __float_as_uint(fixed.y), 0x5140);
         uint32_t second = __byte_perm(__float_as_uint(fixed.z), __float_as_uint(fixed.w), 0x5140);
+        if (!wanted) return;
         int index = column % QUANT_SHARE / CELL, plane = column / QUANT_SHARE * 2;
         int word = column % CELL / 4;
         reinterpret_cast<uint32_t *>(&cell(index, plane))[word] =
@@ -48,8 +49,6 @@ static_assert(sizeof(fixed_inputs) == SL_MATVEC_INPUT_BYTES, "the plan must know
 template <int COLUMNS>
 struct float_inputs {
     float4 values[COLUMNS / 4];
-
-    __device__ void put(int column, float4 x) { values[column / 4] = x; }
 };
 
 template <typename Tile>

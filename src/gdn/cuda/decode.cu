@@ -82,7 +82,6 @@ __device__ float advance_row(float4 (&s)[QUADS_HELD], const token_inputs &token,
 __global__ void __launch_bounds__(THREADS, 2) decode_kernel(const __grid_constant__ call c) {
     __shared__ token_inputs token;
     __shared__ __align__(16) float outputs[WIDTH];
-    let_next_launch_start();
     int head = blockIdx.y, role = warp_index(), channel = head * WIDTH + lane_index() * 4;
     int slot = c.batch.slots[blockIdx.x], position = c.batch.positions[blockIdx.x];
     float *out = c.batch.out + blockIdx.x * c.batch.out_stride + channel;
@@ -116,6 +115,7 @@ __global__ void __launch_bounds__(THREADS, 2) decode_kernel(const __grid_constan
         gate = gate * silu(load4(c.batch.z + blockIdx.x * c.batch.z_stride + channel));
     }
     __syncthreads();
+    let_next_launch_start(); /* any earlier, and its loads would delay the ones above */
 
 #pragma unroll
     for (int r = 0; r < ROWS_HELD; r++) {

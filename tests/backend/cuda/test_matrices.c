@@ -87,13 +87,13 @@ static void every_type_reads_back_exactly(void **unused) {
     device_free(on_device);
 }
 
-typedef enum { PLAIN, NORMED, GATED_AND_ADDED, FORMS } input_form;
+typedef enum { PLAIN, NORMED, ADDED, FORMS } input_form;
 
 static double silu(double x) {
     return x / (1 + exp(-x));
 }
 
-/* `in` is followed by the norm or the gate, and then by what is added to. */
+/* `in` is followed by the norm, and then by what is added to. */
 static double *wanted_product(const matrix *m, const float *in, input_form form) {
     int columns = m->tiled.columns, rows = m->tiled.rows;
     double *out = must_allocate((size_t)rows, sizeof *out), squares = 0;
@@ -101,11 +101,9 @@ static double *wanted_product(const matrix *m, const float *in, input_form form)
     for (int i = 0; i < columns; i++) {
         double x = in[i];
         if (form == NORMED) x *= in[columns + i] / sqrt(squares / columns + EPSILON);
-        if (form == GATED_AND_ADDED) x *= silu(in[columns + i]);
         for (int row = 0; row < rows; row++) out[row] += x * m->values[(size_t)row * columns + i];
     }
-    for (int row = 0; row < rows && form == GATED_AND_ADDED; row++)
-        out[row] += in[2 * columns + row];
+    for (int row = 0; row < rows && form == ADDED; row++) out[row] += in[2 * columns + row];
     for (int row = 0; row < rows / 2 && m->tiled.interleaved; row++)
         out[row] = silu(out[row]) * out[rows / 2 + row];
     return out;
@@ -117,10 +115,9 @@ static float *product(matrix *m, const float *in, input_form form, const sl_gpu_
     sl_matvec call = {.rows = 1,
                       .in = data,
                       .norm = form == NORMED ? data + columns : NULL,
-                      .gate = form == GATED_AND_ADDED ? data + columns : NULL,
                       .epsilon = EPSILON,
                       .out = data + columns + columns,
-                      .accumulate = form == GATED_AND_ADDED};
+                      .accumulate = form == ADDED};
     assert_true(sl_plan_matvec(&m->tiled, gpu));
     assert_cuda(sl_cuda_matvec(&m->tiled, &call, NULL));
     float *out = from_device(call.out, rows * sizeof *out);

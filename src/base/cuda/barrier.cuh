@@ -1,0 +1,84 @@
+/* Barriers in shared memory, and the bulk copies (sm_90 and later) that report to them. */
+#pragma once
+
+#include "base/cuda/mma.cuh"
+
+namespace gpu {
+
+/* A phase ends when all arrivals, and all bytes announced with them, have come. */
+struct barrier {
+    uint64_t bits;
+
+    __device__ void initialize(int arrivals) {
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                     : "memory");
+    }
+
+    /* Arrives once the thread's earlier copy_async calls have finished. */
+    __device__ void arrive_after_copies() {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+    }
+
+    __device__ void arrive_expecting(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()),
+                     "r"(bytes)
+                     : "memory");
+    }
+
+    /* For the end of an even (0) or odd (1) phase. */
+    __device__ void wait(int parity) const {
+#if __CUDA_ARCH__ >= 900
+#define GPU_POLL "mbarrier.try_wait"
+#else
+#define GPU_POLL "mbarrier.test_wait"
+#endif
+        uint32_t ended;
+        do
+            asm volatile("{ .reg .pred p;" GPU_POLL ".parity.shared.b64 p, [%1], %2;"
+                         "selp.u32 %0, 1, 0, p; }"
+                         : "=r"(ended)
+                         : "r"(address()), "r"(parity)
+                         : "memory");
+        while (!ended);
+#undef GPU_POLL
+    }
+
+    __device__ uint32_t address() const {
+        return shared_address(this);
+    }
+};
+
+/* Makes the thread's writes to shared memory visible to bulk copies and warpgroup products. */
+__device__ inline void publish_shared_writes() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+/* warp_index(), in a way that lets the compiler keep what follows from it in uniform registers. */
+__device__ inline int uniform_warp_index() {
+    return __shfl_sync(ALL_LANES, warp_index(), 0);
+}
+
+#if __CUDA_ARCH__ >= 900
+/* True in one lane of the warp. */
+__device__ inline bool is_elected_lane() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
+}
+
+/* L2 policies. What is read once must not push out what is read again. */
+enum class cache_use : uint64_t { again = 0x1000000000000000, once = 0x12F0000000000000 };
+
+template <cache_use USE>
+__device__ void copy_bulk(void *to, const void *from, int bytes, barrier &done) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(done.address()), "l"(uint64_t(USE))
+                 : "memory");
+}
+#endif
+
+} // namespace gpu
