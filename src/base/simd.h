@@ -134,7 +134,7 @@ SL_INLINE void v_store(void *values, vfloat x) {
 SL_INLINE vfloat v_load_some(const float *values, int left) {
     if (__builtin_expect(left >= LANES, 1)) return v_load(values);
     float some[LANES] = {0};
-    for (int i = 0; i < left; i++) some[i] = values[i];
+    if (left > 0) memcpy(some, values, left * sizeof *values);
     return v_load(some);
 }
 
@@ -145,7 +145,7 @@ SL_INLINE void v_store_some(float *values, int left, vfloat x) {
     }
     float some[LANES];
     v_store(some, x);
-    for (int i = 0; i < left; i++) values[i] = some[i];
+    if (left > 0) memcpy(values, some, left * sizeof *values);
 }
 
 SL_INLINE vfloat v_abs(vfloat x) {

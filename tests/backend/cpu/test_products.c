@@ -34,7 +34,7 @@ static sl_tensor random_tensor(sl_type type, int rows, int columns, uint64_t *se
     static const uint8_t extremes[] = {0xFF, 0x80, 0x7F, 0x00};
     sl_tensor tensor = {.type = type, .rows = rows, .columns = columns};
     size_t size = sl_tensor_bytes(&tensor), row_bytes = sl_row_bytes(type, columns);
-    char *data = (char *)malloc(size + 1) + 1;
+    char *memory = malloc(1 + size), *data = memory + 1;
     for (size_t i = 0; i < size; i++)
         data[i] =
             (char)(i / row_bytes < sizeof extremes ? extremes[i / row_bytes] : random_bits(seed));

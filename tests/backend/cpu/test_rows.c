@@ -45,10 +45,10 @@ static void activations_match_float64(void **state) {
 }
 
 static void check_group(const float *x, const sl_quantized *group) {
-    double peak = 0;
+    float peak = 0;
     int sums[2] = {0};
     for (int i = 0; i < SL_GROUP; i++) {
-        peak = fmax(peak, fabsf(x[i]));
+        peak = SL_MAX(peak, fabsf(x[i]));
         sums[i / (SL_GROUP / 2)] += group->codes[i];
     }
     for (int i = 0; i < SL_GROUP; i++) {
