@@ -24,11 +24,11 @@
  * With a sanitizer's checks in every copy, they would take minutes to compile. */
 #define SL_INLINE static inline __attribute__((always_inline))
 #if defined(SL_SIMD_SANITIZED)
-#define SL_UNROLL
+#define SL_UNROLLED_FOR for
 #elif defined(__clang__)
-#define SL_UNROLL _Pragma("unroll")
+#define SL_UNROLLED_FOR _Pragma("unroll") for
 #else
-#define SL_UNROLL _Pragma("GCC unroll 16")
+#define SL_UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
@@ -163,24 +163,24 @@ SL_INLINE vfloat v_add_pairs(vfloat a, vfloat b) {
 
 /* Reductions, each in a fixed order. */
 SL_INLINE float v_sum(vfloat x) {
-    SL_UNROLL for (int n = LANES; n > 1; n /= 2) x = v_add_pairs(x, x);
+    SL_UNROLLED_FOR (int n = LANES; n > 1; n /= 2) x = v_add_pairs(x, x);
     return x[0];
 }
 
 SL_INLINE float v_largest(vfloat x) {
-    SL_UNROLL for (int n = LANES; n > 1; n /= 2) x = v_max(v_evens(x, x), v_odds(x, x));
+    SL_UNROLLED_FOR (int n = LANES; n > 1; n /= 2) x = v_max(v_evens(x, x), v_odds(x, x));
     return x[0];
 }
 
 SL_INLINE float v_largest_magnitude(vfloat x) {
-    SL_UNROLL for (int n = LANES; n > 1; n /= 2) x = v_max_magnitude(v_evens(x, x), v_odds(x, x));
+    SL_UNROLLED_FOR (int n = LANES; n > 1; n /= 2) x = v_max_magnitude(v_evens(x, x), v_odds(x, x));
     return x[0];
 }
 
 /* Lane i of the result is v_sum(x[i]), at a fraction of the cost. Overwrites x. */
 SL_INLINE vfloat v_sum_each(vfloat x[LANES]) {
-    SL_UNROLL for (size_t i = 0; i < LANES - 1; i++) x[i] =
-        v_add_pairs(x[2 * i % LANES], x[(2 * i + 1) % LANES]);
+    SL_UNROLLED_FOR (size_t i = 0; i < LANES - 1; i++)
+        x[i] = v_add_pairs(x[2 * i % LANES], x[(2 * i + 1) % LANES]);
     return x[LANES - 2];
 }
 
@@ -205,7 +205,7 @@ SL_INLINE vfloat v_exp(vfloat x) {
     vfloat rest = v_fma(n, v_splat(-ln2_low), v_fma(n, v_splat(-ln2_high), x));
     const float taylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 1 / 2.f, 1, 1};
     vfloat sum = v_splat(1 / 5040.f);
-    SL_UNROLL for (int i = 0; i < 7; i++) sum = v_fma(sum, rest, v_splat(taylor[i]));
+    SL_UNROLLED_FOR (int i = 0; i < 7; i++) sum = v_fma(sum, rest, v_splat(taylor[i]));
     return sum * (vfloat)(((vword)rounded + 127) << 23);
 }
 

@@ -7,9 +7,8 @@ static int position_of(const sl_cpu *cpu, int row) {
 
 /* Angles are rounded as transformers rounds them, which matters at large positions. */
 void sl_cpu_set_rotations(sl_cpu *cpu) {
-    int width = cpu->shape.attention.rotary_width;
-    for (int n = 0; n < width / 2; n++) {
-        float frequency = 1 / powf(cpu->shape.attention.rope_base, (float)(2 * n) / (float)width);
+    for (int n = 0; n < cpu->shape.attention.rotary_width / 2; n++) {
+        float frequency = sl_rope_frequency(&cpu->shape, n);
         for (int row = 0; row < cpu->pass->rows; row++) {
             float angle = (float)position_of(cpu, row) * frequency;
             cpu->rotations[row].cos[n] = cosf(angle);

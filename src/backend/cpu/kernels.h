@@ -15,13 +15,16 @@ enum {
     SL_ATTENTION_QUERIES = 32 /* in one sl_queries */
 };
 
+/* A Q6_K code is stored as its value plus this. */
+enum { SL_CENTRE = 32 };
+
 /* Activations for a product with quantized weights: value = scale * code. The scale is not finite
  * if a value was not. The sums let a product undo the offsets of the weights' codes. */
 typedef struct {
     int8_t codes[SL_GROUP];
     float scale;
     float sum;           /* of scale * code */
-    int32_t centring[2]; /* -32 times the sum of each half's codes */
+    int32_t centring[2]; /* -SL_CENTRE times the sum of each half's codes */
 } sl_quantized;
 
 static inline bool sl_is_quantized(sl_type type) {

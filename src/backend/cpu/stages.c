@@ -62,17 +62,11 @@ void sl_cpu_project(sl_backend *backend, const sl_vector *norm, const sl_matrix 
 void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
     sl_cpu *cpu = sl_cpu_of(backend);
     const sl_shape *shape = &cpu->shape;
-    gdn_mixer mixer = {.size = sizeof mixer,
-                       .key_heads = shape->gdn.key_heads,
-                       .value_heads = shape->gdn.value_heads,
-                       .key_width = shape->gdn.key_width,
-                       .value_width = shape->gdn.value_width,
-                       .pairing = shape->gdn.pairing,
-                       .norm_epsilon = shape->norm_epsilon,
-                       .conv = sl_values_of(layer->conv),
-                       .decay_rate = sl_values_of(layer->decay_rate),
-                       .dt_bias = sl_values_of(layer->dt_bias),
-                       .norm = sl_values_of(layer->norm)};
+    gdn_mixer mixer = sl_gdn_mixer(shape);
+    mixer.conv = sl_values_of(layer->conv);
+    mixer.decay_rate = sl_values_of(layer->decay_rate);
+    mixer.dt_bias = sl_values_of(layer->dt_bias);
+    mixer.norm = sl_values_of(layer->norm);
     gdn_pool pool = {.size = sizeof pool,
                      .slots = cpu->limits.slots,
                      .history_rows = SL_HISTORY_ROWS,

@@ -35,8 +35,8 @@ SL_INLINE vfloat load_channels(const gdn_sequence *sequence, int64_t row, int ch
 SL_INLINE void load_taps(const float *conv, int left, vfloat taps[GDN_CONV_TAPS]) {
     _Static_assert(GDN_CONV_TAPS == 4, "two rounds of shuffles separate four taps");
     vfloat x[GDN_CONV_TAPS];
-    SL_UNROLL for (int i = 0; i < GDN_CONV_TAPS; i++) x[i] =
-        v_load_some(conv + (size_t)i * LANES, left * GDN_CONV_TAPS - i * LANES);
+    SL_UNROLLED_FOR (int i = 0; i < GDN_CONV_TAPS; i++)
+        x[i] = v_load_some(conv + (size_t)i * LANES, left * GDN_CONV_TAPS - i * LANES);
     vfloat even[] = {v_evens(x[0], x[1]), v_evens(x[2], x[3])};
     vfloat odd[] = {v_odds(x[0], x[1]), v_odds(x[2], x[3])};
     taps[0] = v_evens(even[0], even[1]);
@@ -58,16 +58,18 @@ static void convolve(const gdn_sequence *sequence, const burst *tokens, int firs
         int channel = first_channel + at, left = width - at;
         vfloat taps[GDN_CONV_TAPS], window[GDN_CONV_TAPS];
         load_taps(sequence->mixer->conv + (size_t)channel * GDN_CONV_TAPS, left, taps);
-        SL_UNROLL for (int j = 1; j < GDN_CONV_TAPS; j++) window[j] =
-            load_channels(sequence, tokens->first_row - GDN_CONV_TAPS + j, channel, left);
+        SL_UNROLLED_FOR (int j = 1; j < GDN_CONV_TAPS; j++)
+            window[j] =
+                load_channels(sequence, tokens->first_row - GDN_CONV_TAPS + j, channel, left);
         for (int t = 0; t < tokens->count; t++) {
-            SL_UNROLL for (int j = 1; j < GDN_CONV_TAPS; j++) window[j - 1] = window[j];
+            SL_UNROLLED_FOR (int j = 1; j < GDN_CONV_TAPS; j++) window[j - 1] = window[j];
             window[GDN_CONV_TAPS - 1] =
                 load_channels(sequence, tokens->first_row + t, channel, left);
             prefetch(sequence, sequence->batch->qkv + channel, sequence->batch->qkv_stride,
                      tokens->first_row + BURST + t);
             vfloat sum = {0};
-            SL_UNROLL for (int j = 0; j < GDN_CONV_TAPS; j++) sum = v_fma(taps[j], window[j], sum);
+            SL_UNROLLED_FOR (int j = 0; j < GDN_CONV_TAPS; j++)
+                sum = v_fma(taps[j], window[j], sum);
             out[t][at / LANES] = v_silu(sum);
         }
     }
@@ -113,15 +115,16 @@ typedef struct {
 static void advance(strip *restrict rows, int index, burst *restrict tokens) {
     for (int t = 0; t < tokens->count; t++) {
         vfloat dots[LANES], decay = v_splat(tokens->decay[t]);
-        SL_UNROLL for (int r = 0; r < LANES; r++) dots[r] = (vfloat){0};
+        SL_UNROLLED_FOR (int r = 0; r < LANES; r++) dots[r] = (vfloat){0};
         for (int i = 0; i < rows->vectors; i++)
-            SL_UNROLL for (int r = 0; r < LANES; r++) dots[r] =
-                v_fma(rows->s[i][r], tokens->k[t][i], dots[r]);
+            SL_UNROLLED_FOR (int r = 0; r < LANES; r++)
+                dots[r] = v_fma(rows->s[i][r], tokens->k[t][i], dots[r]);
         float u[LANES];
         v_store(u, tokens->beta[t] * v_fma(-decay, v_sum_each(dots), tokens->v[t][index]));
 
-        SL_UNROLL for (int r = 0; r < LANES; r++) dots[r] = (vfloat){0};
-        for (int i = 0; i < rows->vectors; i++) SL_UNROLL for (int r = 0; r < LANES; r++) {
+        SL_UNROLLED_FOR (int r = 0; r < LANES; r++) dots[r] = (vfloat){0};
+        for (int i = 0; i < rows->vectors; i++)
+            SL_UNROLLED_FOR (int r = 0; r < LANES; r++) {
                 rows->s[i][r] = v_fma(v_splat(u[r]), tokens->k[t][i], decay * rows->s[i][r]);
                 dots[r] = v_fma(rows->s[i][r], tokens->q[t][i], dots[r]);
             }

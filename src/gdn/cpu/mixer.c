@@ -38,6 +38,7 @@ static void extend_history(const gdn_sequence *sequence) {
                gdn_channels(sequence->mixer) * sizeof(float));
 }
 
+/* Heads share the history of q and k, so it is extended only when all of them have read it. */
 void gdn_cpu_mix(sl_simd_set set, const gdn_mixer *mixer, const gdn_pool *pool,
                  const gdn_batch *batch, const int32_t *starts, int threads) {
     static gdn_head_kernel *const kernels[SL_SIMD_SET_COUNT] = {SL_SIMD_COPIES(gdn_mix_head)};
@@ -49,7 +50,6 @@ void gdn_cpu_mix(sl_simd_set set, const gdn_mixer *mixer, const gdn_pool *pool,
                 gdn_sequence sequence = sequence_at(mixer, pool, batch, starts, (int)i);
                 if (sequence.state && sequence.rows > 0) kernels[set](&sequence, head);
             }
-            /* Heads share the history of q and k, so it changes only when all have read it. */
 #pragma omp for nowait
         for (int i = 0; i < batch->sequences; i++) {
             gdn_sequence sequence = sequence_at(mixer, pool, batch, starts, i);

@@ -56,7 +56,8 @@ static void check_group(const float *x, const sl_quantized *group) {
         assert_near((double)group->scale * group->codes[i], x[i], 0.5001 * peak / INT8_MAX);
     }
     assert_near(group->sum, group->scale * (float)(sums[0] + sums[1]), 0);
-    for (int half = 0; half < 2; half++) assert_int_equal(group->centring[half], -32 * sums[half]);
+    for (int half = 0; half < 2; half++)
+        assert_int_equal(group->centring[half], -SL_CENTRE * sums[half]);
 }
 
 static void quantizing_errs_by_half_a_step_of_its_own_group(void **state) {

@@ -54,7 +54,7 @@ typedef struct {
 
 SL_INLINE vint lanes_below(int limit) {
     vint lanes;
-    SL_UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
+    SL_UNROLLED_FOR (int i = 0; i < LANES; i++) lanes[i] = i;
     return lanes < limit;
 }
 

@@ -1,7 +1,7 @@
-/* A tile of quantized weights times 8-bit activations.
+/* Tiles of quantized weights times 8-bit activations.
  *
- * Mapping:  one row is bound by memory, and takes the weights straight from the tile. More rows
- *           are bound by arithmetic, and share a panel of weights that is unpacked once, into L1.
+ * Mapping:  one row is bound by memory, and takes a group from each tile in turn. More rows are
+ *           bound by arithmetic, and share a panel of one tile that is unpacked once, into L1.
  * Numerics: sums within a group are exact integers. Groups are added in fp32 in order of column,
  *           by the same function on both paths. */
 #include "backend/cpu/kernels/unpack.h"
@@ -17,14 +17,14 @@ typedef vint tile_dots[TILE_VECTORS];
 SL_INLINE void add_dots(int bits, const weight_group *weights, int first_step, int steps,
                         const sl_quantized *x, size_t stride, int rows, tile_dots *dots) {
     tile_dots partials[MANY_ROWS];
-    SL_UNROLL for (int i = 0; i < steps; i++) {
+    SL_UNROLLED_FOR (int i = 0; i < steps; i++) {
         size_t step = first_step + i;
         bool opens = i % steps_before_widening(bits) == 0;
         bool closes = (i + 1) % steps_before_widening(bits) == 0 || i + 1 == steps;
-        SL_UNROLL for (int r = 0; r < rows; r++) {
+        SL_UNROLLED_FOR (int r = 0; r < rows; r++) {
             uint32_t four;
             memcpy(&four, x[r * stride].codes + 4 * step, sizeof four);
-            SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+            SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
                 vint *sum = PARTIALS_ARE_WIDE ? &dots[r][v] : &partials[r][v];
                 if (opens && !PARTIALS_ARE_WIDE) *sum = (vint){0};
                 *sum = dot_step(*sum, weights->codes[step][v], four + (vword){0}, bits);
@@ -37,23 +37,26 @@ SL_INLINE void add_dots(int bits, const weight_group *weights, int first_step, i
 /* What the offset of the weights' codes takes away from a dot product. */
 SL_INLINE int32_t centring(sl_type type, const sl_quantized *x, int part) {
     if (type == SL_Q6_K) return x->centring[part];
-    return type == SL_Q8_0 ? BYTE_BIAS / 32 * (x->centring[0] + x->centring[1]) : 0;
+    return type == SL_Q8_0 ? BYTE_BIAS / SL_CENTRE * (x->centring[0] + x->centring[1]) : 0;
 }
 
 SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_quantized *x,
                          size_t stride, int rows, tile_column *sums) {
     const int parts = type == SL_Q6_K ? 2 : 1, steps = SL_GROUP_STEPS / parts;
-    SL_UNROLL for (int part = 0; part < parts; part++) {
+    SL_UNROLLED_FOR (int part = 0; part < parts; part++) {
         tile_dots dots[MANY_ROWS];
-        SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-            dots[r][v] = centring(type, &x[r * stride], part) + (vint){0};
+        SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+            SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+                dots[r][v] = centring(type, &x[r * stride], part) + (vint){0};
         add_dots(sl_code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
-        SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-            vfloat scale = weights->scales[part][v] * x[r * stride].scale;
-            sums[r][v] = v_fma(v_from_ints(dots[r][v]), scale, sums[r][v]);
-            if (has_minimums(type))
-                sums[r][v] = v_fma(-weights->scales[1][v], v_splat(x[r * stride].sum), sums[r][v]);
-        }
+        SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+            SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
+                vfloat scale = weights->scales[part][v] * x[r * stride].scale;
+                sums[r][v] = v_fma(v_from_ints(dots[r][v]), scale, sums[r][v]);
+                if (has_minimums(type))
+                    sums[r][v] =
+                        v_fma(-weights->scales[1][v], v_splat(x[r * stride].sum), sums[r][v]);
+            }
     }
 }
 
@@ -88,12 +91,12 @@ SL_INLINE void multiply_one_row(sl_type type, const sl_product *product) {
 SL_INLINE void add_panel(sl_type type, const weight_group *panel, int groups, const sl_quantized *x,
                          size_t stride, int rows, tile_column *sums) {
     tile_column held[MANY_ROWS];
-    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        held[r][v] = sums[r][v];
+    SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+        SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) held[r][v] = sums[r][v];
     for (int group = 0; group < groups; group++)
         add_group(type, &panel[group], x + group, stride, rows, held);
-    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        sums[r][v] = held[r][v];
+    SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+        SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) sums[r][v] = held[r][v];
 }
 
 SL_INLINE void multiply_rows(sl_type type, const sl_product *product, int tile) {

@@ -1,4 +1,4 @@
-/* A tile of F32, F16 or BF16 weights times fp32 activations. Each output is one fp32 sum in order
+/* Tiles of F32, F16 or BF16 weights times fp32 activations. Each output is one fp32 sum in order
  * of column, however many rows are taken together. */
 #include "backend/cpu/kernels/set.h"
 
@@ -23,10 +23,10 @@ SL_INLINE const char *column_at(sl_type type, const sl_product *product, size_t 
 /* `x` has the rows' values for the column, `stride` apart. */
 SL_INLINE void add_column(sl_type type, const char *weights, const float *x, size_t stride,
                           int rows, tile_column *sums) {
-    SL_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
+    SL_UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++) {
         vfloat w = load_weights(type, weights + v * column_bytes(type) / TILE_VECTORS);
-        SL_UNROLL for (int r = 0; r < rows; r++) sums[r][v] =
-            v_fma(w, v_splat(x[r * stride]), sums[r][v]);
+        SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+            sums[r][v] = v_fma(w, v_splat(x[r * stride]), sums[r][v]);
     }
 }
 
@@ -39,10 +39,10 @@ SL_INLINE void multiply_one_row(sl_type type, const sl_product *product) {
             prefetch_after(column_at(type, product, tile, first), SPAN * column_bytes(type),
                            MANY_STREAMS);
             tile_column held = {sums[tile][0], sums[tile][1]};
-            SL_UNROLL for (size_t i = 0; i < SPAN; i++)
+            SL_UNROLLED_FOR (size_t i = 0; i < SPAN; i++)
                 add_column(type, column_at(type, product, tile, first + i),
                            product->values + first + i, 0, 1, &held);
-            SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[tile][v] = held[v];
+            SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) sums[tile][v] = held[v];
         }
     for (int tile = 0; tile < tiles; tile++) write_sums(product, tile, 0, sums[tile]);
 }
@@ -51,14 +51,14 @@ SL_INLINE void multiply_rows(sl_type type, const sl_product *product, int tile, 
                              int rows) {
     size_t columns = product->columns;
     tile_column sums[MANY_ROWS];
-    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        sums[r][v] = (vfloat){0};
+    SL_UNROLLED_FOR (int r = 0; r < rows; r++)
+        SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) sums[r][v] = (vfloat){0};
     for (size_t column = 0; column < columns; column++) {
         const char *weights = column_at(type, product, tile, column);
         prefetch_after(weights, column_bytes(type), ONE_STREAM);
         add_column(type, weights, product->values + first * columns + column, columns, rows, sums);
     }
-    SL_UNROLL for (int r = 0; r < rows; r++) write_sums(product, tile, first + r, sums[r]);
+    SL_UNROLLED_FOR (int r = 0; r < rows; r++) write_sums(product, tile, first + r, sums[r]);
 }
 
 SL_INLINE void multiply(sl_type type, const sl_product *product) {

@@ -21,7 +21,7 @@ void SL_SIMD_NAME(sl_activate)(const float *gate, const float *up, int count, fl
 /* Stores half a group's codes, and returns them, summed down to one vector. */
 SL_INLINE vfloat quantize_half(const float *x, float inverse_scale, int8_t *codes) {
     vfloat sums = {0};
-    SL_UNROLL for (int i = 0; i < HALF_GROUP; i += LANES) {
+    SL_UNROLLED_FOR (int i = 0; i < HALF_GROUP; i += LANES) {
         vfloat rounded = v_load(x + i) * inverse_scale + SL_ROUNDER;
         v_store_bytes(codes + i, (vint)rounded);
         sums += rounded - SL_ROUNDER;
@@ -34,12 +34,12 @@ SL_INLINE void quantize_group(const float *x, sl_quantized *out) {
     vfloat first = quantize_half(x, inverse_scale, out->codes);
     vfloat second = quantize_half(x + HALF_GROUP, inverse_scale, out->codes + HALF_GROUP);
     vfloat sums = v_add_pairs(first, second);
-    SL_UNROLL for (int n = LANES; n > 2; n /= 2) sums = v_add_pairs(sums, sums);
+    SL_UNROLLED_FOR (int n = LANES; n > 2; n /= 2) sums = v_add_pairs(sums, sums);
     out->sum = out->scale * (sums[0] + sums[1]);
     /* Not a cast, which is undefined for NaN. */
     vint whole = (vint)((vword)(sums + SL_ROUNDER) << 16) >> 16;
-    out->centring[0] = -32 * whole[0];
-    out->centring[1] = -32 * whole[1];
+    out->centring[0] = -SL_CENTRE * whole[0];
+    out->centring[1] = -SL_CENTRE * whole[1];
 }
 
 /* Two loops, because each has a long chain of dependent steps, and short ones overlap better. */

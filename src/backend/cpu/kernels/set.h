@@ -104,7 +104,7 @@ typedef enum { ONE_STREAM, MANY_STREAMS } streams;
 
 SL_INLINE void prefetch_after(const char *weights, size_t bytes, streams reading) {
     enum { NEAR = 64 * LANES, FAR = 4096, INTO_L1 = 3, INTO_L2 = 2 };
-    SL_UNROLL for (size_t at = 0; at < bytes; at += SL_CACHE_LINE) {
+    SL_UNROLLED_FOR (size_t at = 0; at < bytes; at += SL_CACHE_LINE) {
         if (reading == MANY_STREAMS)
             __builtin_prefetch(weights + at + NEAR, 0, INTO_L1);
         else
@@ -117,7 +117,7 @@ SL_INLINE int tile_count(const sl_product *product) {
 }
 
 SL_INLINE void write_sums(const sl_product *product, int tile, int row, const tile_column sums) {
-    SL_UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+    SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
         int at = tile * TILE_ROWS + v * LANES, left = product->outputs - at;
         float *out = product->out + row * product->out_stride + at;
         v_store_some(out, left, product->add ? v_load_some(out, left) + sums[v] : sums[v]);

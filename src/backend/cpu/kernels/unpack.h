@@ -7,7 +7,7 @@
 
 /* Q8_0: weight = scales[0] * (code - BYTE_BIAS)
  * Q4_K and Q5_K: weight = scales[0] * code - scales[1]
- * Q6_K: weight = scales[half] * (code - 32) */
+ * Q6_K: weight = scales[half] * (code - SL_CENTRE) */
 typedef struct {
     vword codes[SL_GROUP_STEPS][TILE_VECTORS];
     tile_column scales[2];
@@ -85,12 +85,12 @@ SL_INLINE vword codes_of(lanes rows, size_t group, size_t step) {
 }
 
 SL_INLINE void unpack(sl_type type, const char *block, size_t group, weight_group *out) {
-    SL_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
+    SL_UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++) {
         lanes rows = {type, block, v};
         out->scales[0][v] = scale_of(rows, group, 0);
         if (type != SL_Q8_0) out->scales[1][v] = scale_of(rows, group, 1);
-        SL_UNROLL for (size_t step = 0; step < SL_GROUP_STEPS; step++) out->codes[step][v] =
-            codes_of(rows, group, step);
+        SL_UNROLLED_FOR (size_t step = 0; step < SL_GROUP_STEPS; step++)
+            out->codes[step][v] = codes_of(rows, group, step);
     }
 }
 
