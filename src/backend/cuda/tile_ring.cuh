@@ -22,7 +22,7 @@ class tile_ring {
         slots = block_slots + warp * stages * tile_bytes;
         barriers = block_barriers[warp];
         if (lane_index() < stages) barriers[lane_index()].initialize(ARRIVALS);
-        publish_shared_writes();
+        fence_shared_accesses();
         __syncwarp();
 #pragma unroll 1
         for (int slot = 0; slot < stages; slot++) request(slot);
@@ -35,7 +35,9 @@ class tile_ring {
         return reinterpret_cast<const Tile *>(slots)[current];
     }
 
+    /* A bulk copy is not ordered after earlier loads of its slot without the fence. */
     __device__ void pop() {
+        fence_shared_accesses();
         __syncwarp();
         request(current);
         if (++current == stages) current = 0, parity ^= 1;

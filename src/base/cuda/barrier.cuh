@@ -48,8 +48,9 @@ struct barrier {
     }
 };
 
-/* Makes the thread's writes to shared memory visible to bulk copies and warpgroup products. */
-__device__ inline void publish_shared_writes() {
+/* Orders the thread's reads and writes of shared memory before later bulk copies and warpgroup
+ * products, which reach it by another path. */
+__device__ inline void fence_shared_accesses() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif

@@ -172,12 +172,40 @@ static void stacks_keep_their_order(void **unused) {
     }
 }
 
+/* With many rows the tiles come from L2, fast enough to overtake a slot's last reader. */
+static void busy_multiprocessors_change_no_bit(void **unused) {
+    (void)unused;
+    enum { ROWS = 64, OUTPUTS = 2048, COLUMNS = 4096, ROUNDS = 20 };
+    uint64_t seed = 2;
+    float *host_in = random_vector(&seed, COLUMNS, -1, 1),
+          *in = to_device(host_in, COLUMNS * sizeof *in);
+    float *out = device_poisoned(sizeof(float) * ROWS * OUTPUTS);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        matrix m = make_matrix(1, &type, (int[]){OUTPUTS}, COLUMNS, false);
+        assert_true(sl_plan_matvec(&m.tiled, &(sl_gpu_traits){32, 99 << 10, 99 << 10}));
+        for (int round = 0; round < ROUNDS; round++) {
+            sl_matvec call = {
+                .rows = ROWS, .in = in, .in_stride = 0, .out = out, .out_stride = OUTPUTS};
+            assert_cuda(sl_cuda_matvec(&m.tiled, &call, NULL));
+            float *rows = from_device(out, sizeof(float) * ROWS * OUTPUTS);
+            for (size_t i = OUTPUTS; i < (size_t)ROWS * OUTPUTS; i++)
+                if (rows[i] != rows[i - OUTPUTS]) fail_msg("%s rows differ", sl_types[type].name);
+            free(rows);
+        }
+        free_matrix(&m);
+    }
+    device_free(out);
+    device_free(in);
+    free(host_in);
+}
+
 int main(void) {
     if (device_is_missing()) return EXIT_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_reads_back_exactly),
         cmocka_unit_test(every_type_multiplies),
         cmocka_unit_test(stacks_keep_their_order),
+        cmocka_unit_test(busy_multiprocessors_change_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
