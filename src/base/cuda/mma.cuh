@@ -32,6 +32,18 @@ struct block_sums {
     __device__ right_operand as_right() const { return {{pair(0), pair(4), pair(2), pair(6)}}; }
     __device__ uint32_t pair(int e) const { return pack_halves(v[e], v[e + 1]); }
 
+    /* What rounding to fp16 leaves out, for a product that needs more bits. */
+    __device__ block_sums remainder() const {
+        block_sums rest;
+#pragma unroll
+        for (int e = 0; e < HELD; e += 2) {
+            float2 rounded = unpack_halves(pair(e));
+            rest.v[e] = v[e] - rounded.x;
+            rest.v[e + 1] = v[e + 1] - rounded.y;
+        }
+        return rest;
+    }
+
     __device__ void scale_rows(float upper, float lower) {
 #pragma unroll
         for (int e = 0; e < HELD; e++) v[e] *= half(e) ? lower : upper;

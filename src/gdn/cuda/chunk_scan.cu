@@ -140,9 +140,14 @@ __device__ void advance_state(scaled_state &state, block_sums (&u)[CHUNK_BLOCKS]
     scale_tokens(u, factors.to_end);
 #pragma unroll
     for (int n = 0; n < CHUNK_BLOCKS; n++) {
-        left_operand left = u[n].as_left();
+        /* When keys repeat, the updates nearly cancel and their rounding errors would not. */
+        left_operand high = u[n].as_left(), low = u[n].remainder().as_left();
 #pragma unroll
-        for (int d = 0; d < HEAD_BLOCKS; d++) multiply(state.s[d], left, k.right_transposed(n, d));
+        for (int d = 0; d < HEAD_BLOCKS; d++) {
+            right_operand keys = k.right_transposed(n, d);
+            multiply(state.s[d], high, keys);
+            multiply(state.s[d], low, keys);
+        }
     }
 }
 
