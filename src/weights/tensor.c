@@ -2,8 +2,8 @@
  * values do not depend on the order of the factors or on fused multiply-adds. */
 #include "weights/tensor.h"
 
+#include "base/half.h"
 #include "weights/blocks.h"
-#include "weights/half.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are read in place");
 

@@ -2,9 +2,9 @@
 #ifndef TESTS_SUPPORT_TENSORS_H
 #define TESTS_SUPPORT_TENSORS_H
 
+#include "base/half.h"
 #include "support/check.h"
 #include "weights/blocks.h"
-#include "weights/half.h"
 #include "weights/tensor.h"
 
 /* Gives a block of random bytes the factors that make its weights about `size`. */

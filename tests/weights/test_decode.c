@@ -1,6 +1,6 @@
 /* The number formats: halves against their definition, and blocks against the gguf package. */
+#include "base/half.h"
 #include "support/check.h"
-#include "weights/half.h"
 #include "weights/tensor.h"
 
 #include <stdlib.h>

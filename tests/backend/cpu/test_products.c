@@ -1,8 +1,8 @@
 /* Tiling and products, for every weight type, against float64 on the decoded weights. */
 #include "backend/cpu/matrix.h"
+#include "base/half.h"
 #include "sets.h"
 #include "weights/blocks.h"
-#include "weights/half.h"
 
 #include <string.h>
 

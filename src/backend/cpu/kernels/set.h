@@ -3,8 +3,8 @@
 #define SL_BACKEND_CPU_KERNELS_SET_H
 
 #include "backend/cpu/kernels.h"
+#include "base/half.h"
 #include "base/simd.h"
-#include "weights/half.h"
 
 /* A tile is two vectors tall, so that each activation that is loaded serves twice. */
 enum { TILE_VECTORS = 2, TILE_ROWS = TILE_VECTORS * LANES };

@@ -1,7 +1,7 @@
 /* IEEE fp16 and bfloat16, held as bit patterns. Widening is exact. Narrowing rounds to nearest,
  * ties to even, as the hardware instructions do. */
-#ifndef SL_WEIGHTS_HALF_H
-#define SL_WEIGHTS_HALF_H
+#ifndef SL_BASE_HALF_H
+#define SL_BASE_HALF_H
 
 #include <stdint.h>
 #include <string.h>
@@ -41,6 +41,12 @@ static inline uint16_t sl_f32_to_f16(float value) {
 
 static inline float sl_bf16_to_f32(uint16_t half) {
     return sl_float_from_bits((uint32_t)half << 16);
+}
+
+static inline uint16_t sl_f32_to_bf16(float value) {
+    uint32_t bits = sl_float_bits(value);
+    if ((bits & 0x7FFFFFFF) > 0x7F800000) return (uint16_t)(bits >> 16 | 0x0040); /* stays NaN */
+    return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
 #endif
