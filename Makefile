@@ -1,15 +1,19 @@
 # A thin front for CMake.
 #
-#   make         builds build/sluice
-#   make setup   installs the Debian or Ubuntu packages that the build lacks
-#   make run     sets up, builds and answers a prompt; MODEL= and PROMPT= choose others
-#   make test    sets up, builds and runs every test
-#   make lint    checks the format and runs the static analysers
-#   make clean   removes the build folder
+#   make               builds build/sluice, and the libraries in build/lib
+#   make setup         installs the Debian or Ubuntu packages that the build lacks
+#   make run           sets up, builds and answers a prompt; MODEL= and PROMPT= choose others
+#   make install       builds, and installs under PREFIX= (/usr/local); DESTDIR= stages
+#   make test          sets up, builds and runs the tests that need no PyTorch
+#   make test-install  builds the examples against an installed copy, and runs them
+#   make test-python   installs the Python package with pip, and tests it; downloads PyTorch
+#   make lint          checks the format and runs the static analysers
+#   make clean         removes the build folder
 
 BUILD = build
 CMAKE_FLAGS =
 JOBS = $(shell nproc)
+PREFIX = /usr/local
 MODEL =
 PROMPT = What is a river?
 
@@ -22,20 +26,23 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 MAKEFLAGS += --no-print-directory
 CONFIGURE = cmake -B $(BUILD) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
-C_SOURCES = $(shell find include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all setup run test lint clean
+.PHONY: all setup run install test test-install test-python lint clean
 .NOTPARALLEL:
 
 all:
 	$(CONFIGURE)
-	$(COMPILE) --target sluice_program
+	$(COMPILE) --target sluice_products
 
 setup:
 	@tools/setup.sh build
 
 run: setup all
 	@tools/demo.sh $(BUILD)/sluice "$$PROMPT" "$$MODEL"
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 test:
 	@tools/setup.sh test
@@ -44,10 +51,17 @@ test:
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	SLUICE=$(BUILD)/sluice .venv/bin/pytest tests/blackbox
 
+test-install: setup all
+	tests/packaging/install.sh $(BUILD)
+
+test-python:
+	@tools/setup.sh python
+	tests/packaging/pip.sh .venv-torch/bin/python
+
 lint:
 	@tools/setup.sh lint
 	@echo clang-format && clang-format --dry-run --Werror $(C_SOURCES)
-	shellcheck .ci/run tools/*.sh
+	shellcheck .ci/run tools/*.sh tests/packaging/*.sh
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy

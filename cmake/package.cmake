@@ -50,6 +50,7 @@ function(sluice_package name)
   add_library(${name}_static STATIC ${object})
   foreach(target ${name}_shared ${name}_static)
     add_dependencies(${target} ${name}_sealed)
+    add_dependencies(sluice_products ${target})
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C
       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
       ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -79,6 +80,9 @@ function(sluice_package name)
   sluice_pkg_config(${name} "${arg_DESCRIPTION}" "${arg_REQUIRES}")
 endfunction()
 
+# Everything that is installed.
+add_custom_target(sluice_products)
+
 sluice_package(gdn DESCRIPTION "Gated DeltaNet inference on NVIDIA GPUs and CPUs")
 
 if(SLUICE_ENGINE)
@@ -88,6 +92,7 @@ if(SLUICE_ENGINE)
   endif()
   sluice_package(sluice DESCRIPTION "An inference engine for Qwen3.5 models"
                  ARCHIVES ${archives} REQUIRES jansson libpcre2-8 libutf8proc libxxhash)
+  add_dependencies(sluice_products sluice_program)
   install(TARGETS sluice_program)
 endif()
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for one of: build, test, lint. Each includes the one before.
+# Installs what is missing for one of: build, test, lint, python (the Python package's tests).
 # It looks for programs and libraries, not for packages, so copies from elsewhere count.
 # The CUDA toolkit is left to the user: without nvcc, Sluice is built for the CPU.
 set -eu
@@ -62,6 +62,11 @@ need_for_test() {
     need python3-venv python3 -c 'import ensurepip'
 }
 
+need_for_python() {
+    need_for_test
+    need git has git
+}
+
 need_for_lint() {
     need_for_test
     need clang-format has clang-format
@@ -70,27 +75,32 @@ need_for_lint() {
     need shellcheck has shellcheck
 }
 
-# The copy of the requirements in .venv records what was installed there.
+# make_venv FOLDER REQUIREMENTS [FILES IT INCLUDES]: a copy of them records what was installed.
 make_venv() {
-    cmp -s tests/requirements.txt .venv/requirements.txt && return 0
+    venv=$1
+    shift
+    cat "$@" | cmp -s - "$venv/requirements.txt" && return 0
     python=python3
     if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
         python=python3.11 # Ubuntu 22.04 has it beside its default
         need python3.11-venv "$python" -c 'import ensurepip'
         install_missing
     fi
-    echo "Installing tests/requirements.txt into .venv"
-    "$python" -m venv .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
-    cp tests/requirements.txt .venv/requirements.txt
+    echo "Installing $1 into $venv"
+    "$python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$1"
+    cat "$@" >"$venv/requirements.txt"
 }
 
 case ${1-} in
-build | test | lint) "need_for_$1" ;;
+build | test | lint | python) "need_for_$1" ;;
 *)
-    echo "Usage: $0 build|test|lint" >&2
+    echo "Usage: $0 build|test|lint|python" >&2
     exit 2
     ;;
 esac
 install_missing
-[ "$1" = build ] || make_venv
+case $1 in
+test | lint) make_venv .venv tests/requirements.txt ;;
+python) make_venv .venv-torch tools/requirements.txt tests/requirements.txt ;;
+esac
