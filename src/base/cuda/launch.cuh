@@ -11,6 +11,7 @@ struct launch_shape {
     size_t shared_bytes;
     cudaStream_t stream;
     bool overlap = false; /* the kernel calls wait_for_inputs() before it touches shared data */
+    int cluster = 1;      /* blocks along z that run together and share memory (sm_90) */
 };
 
 /* Lets the next launch on the stream start, if that asked to overlap. */
@@ -43,20 +44,27 @@ cudaError_t launch(void (*kernel)(Parameters...), const launch_shape &shape,
                                      cudaSharedmemCarveoutMaxShared);
     if (error) return error;
 
-    /* Code built for an older target has no wait in it, even when it runs on a newer card. */
-    bool overlap = shape.overlap && built.ptxVersion >= FIRST_ARCH_WITH_OVERLAP;
-    cudaLaunchAttribute attribute{};
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads), shape.shared_bytes,
-                              shape.stream, &attribute,          overlap ? 1u : 0u};
+                              shape.stream, attributes,          0};
+    /* Code built for an older target has no wait in it, even when it runs on a newer card. */
+    if (shape.overlap && built.ptxVersion >= FIRST_ARCH_WITH_OVERLAP) {
+        cudaLaunchAttribute &overlap = attributes[config.numAttrs++];
+        overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        overlap.val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+        cudaLaunchAttribute &cluster = attributes[config.numAttrs++];
+        cluster.id = cudaLaunchAttributeClusterDimension;
+        cluster.val.clusterDim = {1, 1, unsigned(shape.cluster)};
+    }
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
 /* The launch's dynamic shared memory, as a T. */
 template <typename T>
 __device__ inline T &shared_memory() {
-    extern __shared__ __align__(128) unsigned char dynamic_shared[];
+    extern __shared__ __align__(1024) unsigned char dynamic_shared[];
     return *reinterpret_cast<T *>(dynamic_shared);
 }
 

@@ -110,6 +110,14 @@ struct alignas(128) half_tile {
         }
     }
 
+    __device__ void put(int row, int column, const left_operand &block) {
+        const uint32_t pairs[] = {block.bits.x, block.bits.y, block.bits.z, block.bits.w};
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            reinterpret_cast<uint32_t *>(&cell(row * BLOCK + block_sums::row(2 * i),
+                                               2 * column + i / 2))[lane_index() % 4] = pairs[i];
+    }
+
     __device__ left_operand left(int row, int column) {
         return {load<false>(down_first(row, column))};
     }

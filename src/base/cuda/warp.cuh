@@ -51,6 +51,12 @@ __device__ inline float inverse_power_of_two(float scale) {
     return __uint_as_float(0x7f000000 - __float_as_uint(scale));
 }
 
+/* One instruction: results too small to be ordinary floats become zero. */
+__device__ inline float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 __device__ inline float sigmoid(float x) {
     return __fdividef(1, 1 + __expf(-x));
 }
@@ -105,6 +111,10 @@ __device__ inline float2 unpack_halves(uint32_t pair) {
 /* Four floats from L2, which is where the launch ahead left them. */
 __device__ inline float4 load4(const float *at) {
     return __ldcg(reinterpret_cast<const float4 *>(at));
+}
+
+__device__ inline void prefetch_to_l2(const void *at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }
 
 __device__ inline void store4(float *at, float4 value) {

@@ -1,2 +1,3 @@
-target_sources(gdn PRIVATE decode.cu prefill.cu chunk_solve.cu chunk_scan.cu)
+target_sources(gdn PRIVATE
+  chunk_scan.cu chunk_solve.cu chunked.cu decode.cu keep.cu naive.cu ops.cu recurrent.cu steps.cu)
 target_link_libraries(gdn PRIVATE CUDA::cudart_static)

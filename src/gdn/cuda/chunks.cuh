@@ -1,16 +1,20 @@
-/* Chunked prefill: where chunks lie, and what the stages leave for each other in the workspace.
+/* The chunked kernel: where chunks lie, and what its stages leave for each other in the workspace.
  *
  * With the tokens of a chunk as the rows of Q, K and V, G the running sum of g inside it, and
  * D[i][j] = exp(G[i] - G[j]) for j <= i, else 0:
  *
- *     T = (I + strictly lower part of diag(beta) (K K^T . D))^-1 diag(beta)      P = Q K^T . D
- *     U = T (V - diag(exp G) K S^T)
+ *     T = (I + strictly lower part of diag(beta) (K K^T . D))^-1           P = Q K^T . D
+ *     U = T diag(beta) (V - diag(exp G) K S^T)
  *     O = diag(exp G) Q S^T + P U
  *     S = exp(G[last]) S + U^T diag(exp(G[last] - G)) K
  *
- * The first line does not involve the state, so chunk_solve.cu does it for all chunks at once.
+ * The first line does not involve the state, so chunk_solve.cu does it for many chunks at once.
  * chunk_scan.cu does the rest, chunk after chunk. Tokens of a chunk that lie outside the call have
- * q = k = v = g = beta = 0, which leaves the state as it is. */
+ * q = k = v = g = beta = 0, which leaves the state as it is.
+ *
+ * Operands are fp16: eight times finer than bf16, but narrow in range. So each row of Q and K is
+ * stored times a power of two, which also keeps 16-bit inputs exact, and the factors that undo it
+ * (and normalize) are folded into the per-token numbers below. */
 #pragma once
 
 #include "base/cuda/mma.cuh"
@@ -19,76 +23,111 @@
 namespace gdn {
 
 constexpr int CHUNK = GDN_CHUNK, CHUNK_BLOCKS = CHUNK / BLOCK, HEAD_BLOCKS = WIDTH / BLOCK;
-constexpr int TRIANGLE_BLOCKS = CHUNK_BLOCKS * (CHUNK_BLOCKS + 1) / 2;
 
-using key_tile = half_tile<CHUNK, WIDTH>;
+using square = half_tile<CHUNK, CHUNK>;
+using key_rows = square[WIDTH / CHUNK];
 
-__device__ constexpr int triangle_index(int row, int column) {
-    return row * (row + 1) / 2 + column;
-}
+/* For one chunk and key head. */
+struct chunk_keys {
+    key_rows q, k;
+};
 
-/* For one chunk and value head. T and P are lower triangular, and stored as lanes will use them. */
+/* With f the factor of a stored row of K, and kappa the chunk's largest f (at most 1), the scan
+ * works on kappa * U, which is of the size of what it adds to S. */
+struct token_factors {
+    float gain[CHUNK];   /* of v: kappa * beta */
+    float recall[CHUNK]; /* of S k: kappa * beta * f * exp(G) */
+    float read[CHUNK];   /* of S q: exp(G) */
+    float carry[CHUNK];  /* of u: exp(G[last] - G) * f / kappa */
+    float output[CHUNK]; /* of o: the call's scale times the factor of the row of Q */
+};
+
+struct chunk_triangles {
+    square t, p;
+};
+
+/* For one chunk and value head. */
 struct chunk_factors {
-    right_operand t[TRIANGLE_BLOCKS][WARP], p[TRIANGLE_BLOCKS][WARP];
-    float from_start[CHUNK]; /* exp(G) */
-    float to_end[CHUNK];     /* exp(G[last] - G) */
+    chunk_triangles triangles;
+    token_factors tokens;
 };
 
 /* A sequence that starts and ends inside chunks has up to two more than its rows would fill. Giving
  * each that many numbers lets any block find its chunk without a list being built first. */
+constexpr int SPARE_CHUNKS = 2;
+
 __host__ __device__ constexpr int first_chunk(int sequence, int first_row) {
-    return first_row / CHUNK + 2 * sequence;
+    return first_row / CHUNK + SPARE_CHUNKS * sequence;
 }
 
+/* The n-th chunk of a sequence. */
 struct chunk {
-    int slot;
-    int position, row; /* of token 0, which may lie before the call's first */
-    int call_start;    /* the sequence's first token in the call: negative in its later chunks */
-    int end;           /* one past its last token in this chunk */
+    int row;        /* of token 0, which may lie before the sequence's first */
+    int begin, end; /* the tokens that are in the call */
 
-    __device__ bool is_unused() const { return end <= max(call_start, 0); }
-    __device__ bool has(int token) const { return call_start <= token && token < end; }
+    __device__ chunk(const gdn_sequence &sequence, int n)
+        : row(sequence.first_row + n * CHUNK - sequence.position % CHUNK),
+          begin(max(0, sequence.first_row - row)), end(min(CHUNK, sequence.end_row - row)) {}
+
+    __device__ bool is_empty() const { return begin >= end; }
+    __device__ bool has(int token) const { return begin <= token && token < end; }
 };
 
-struct chunked_call : call {
-    __half *keys;           /* [chunks][q heads, then k heads][CHUNK][WIDTH] */
-    float *values;          /* [chunks][value_heads][CHUNK][WIDTH] */
+/* The chunks numbered from `first` up to `end`. A long call goes window by window, so that its
+ * workspace is bounded. */
+struct window {
+    gdn_call c;
+    int first, end;
+    chunk_keys *keys;       /* [chunks][key_heads] */
     chunk_factors *factors; /* [chunks][value_heads] */
+    /* The states of the one sequence that crosses each edge: [value_heads][a state]. */
+    const float *carried_in;
+    float *carried_out;
+    /* The mixer's q, k, v and o pass through the workspace, CHUNK rows for each chunk, with q and k
+     * times 1 / key_unit. */
+    bool staged;
+    float key_unit;
 
-    __host__ int chunks() const { return first_chunk(batch.sequences, batch.rows); }
-
-    __device__ __half *key_rows(int index, int channel_head) const {
-        return keys + (int64_t(index) * 2 * mixer.key_heads + channel_head) * (CHUNK * WIDTH);
-    }
-    __device__ __half *q_rows(int index, int key_head) const { return key_rows(index, key_head); }
-    __device__ __half *k_rows(int index, int key_head) const {
-        return key_rows(index, mixer.key_heads + key_head);
-    }
-    __device__ float *v_rows(int index, int head) const {
-        return values + (int64_t(index) * mixer.value_heads + head) * (CHUNK * WIDTH);
-    }
-    __device__ chunk_factors &factors_of(int index, int head) const {
-        return factors[int64_t(index) * mixer.value_heads + head];
+    __device__ chunk_keys &keys_of(int number, int key_head) const {
+        return keys[int64_t(number - first) * c.shape.key_heads + key_head];
     }
 
-    __device__ chunk nth_chunk(int sequence, int n) const {
-        int first_row = batch.starts[sequence], rows = batch.starts[sequence + 1] - first_row;
-        int position = batch.positions[sequence], offset = n * CHUNK - position % CHUNK;
-        return {batch.slots[sequence], position + offset, first_row + offset, -offset,
-                min(CHUNK, rows - offset)};
+    __device__ chunk_factors &factors_of(int number, int head) const {
+        return factors[int64_t(number - first) * c.shape.value_heads + head];
     }
 
-    __device__ chunk find_chunk(int index) const {
+    /* Where a chunk's token 0 is in the rule's q, k, v and out. */
+    __device__ int data_row(int number, const chunk &place) const {
+        return staged ? (number - first) * CHUNK : place.row;
+    }
+
+    __device__ int first_number(int sequence) const {
+        return first_chunk(sequence, gdn_first_row(&c.batch, sequence));
+    }
+
+    __device__ int owner_of(int number) const {
         int sequence = 0;
-        for (int end = batch.sequences; end - sequence > 1;) {
-            int middle = (sequence + end) / 2;
-            (first_chunk(middle, batch.starts[middle]) <= index ? sequence : end) = middle;
+        for (int past = c.batch.sequences; past - sequence > 1;) {
+            int middle = (sequence + past) / 2;
+            (first_number(middle) <= number ? sequence : past) = middle;
         }
-        return nth_chunk(sequence, index - first_chunk(sequence, batch.starts[sequence]));
+        return sequence;
     }
 };
 
-cudaError_t solve_chunks(const chunked_call &c, cudaStream_t stream);
-cudaError_t scan_chunks(const chunked_call &c, cudaStream_t stream);
+/* The chunk of a block, in a launch with the window's chunks along x. */
+struct block_chunk {
+    int number, owner;
+    gdn_sequence sequence;
+    chunk place;
+
+    __device__ explicit block_chunk(const window &w)
+        : number(w.first + blockIdx.x), owner(w.owner_of(number)),
+          sequence(gdn_sequence_at(&w.c, owner)),
+          place(sequence, number - first_chunk(owner, sequence.first_row)) {}
+};
+
+cudaError_t solve_chunks(const window &w, cudaStream_t stream);
+cudaError_t scan_chunks(const window &w, cudaStream_t stream);
 
 } // namespace gdn

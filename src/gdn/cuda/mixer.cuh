@@ -1,86 +1,157 @@
-/* The parts of the mixer around the delta rule, shared by decode and prefill. A warp handles one
- * head of one token, four neighbouring channels to a lane. */
+/* The arithmetic around the delta rule. Every kernel takes it from here, which is what makes the
+ * fused and the separate operations agree bit for bit. */
 #pragma once
 
-#include "base/cuda/launch.cuh"
-#include "base/cuda/warp.cuh"
-#include "gdn/devices.h"
+#include "gdn/cuda/launchers.cuh"
+#include "gdn/cuda/rows.cuh"
 
 namespace gdn {
 
-using namespace gpu;
+constexpr int WIDTH = GDN_TUNED_WIDTH, EARLIER_TAPS = GDN_CONV_TAPS - 1;
+static_assert(WIDTH == 4 * WARP, "in the tuned kernels a lane holds four channels of a head");
 
-constexpr int WIDTH = GDN_CUDA_WIDTH;
-constexpr float QUERY_SCALE = 0.08838834764831845f; /* 1 / sqrt(WIDTH) */
-static_assert(WIDTH == 4 * WARP, "a lane holds four channels of a head");
+enum head_kind { QUERY, KEY, VALUE };
 
-/* A call's arguments, as its kernels receive them. */
-struct call {
-    gdn_mixer mixer;
-    gdn_pool pool;
-    gdn_batch batch;
+/* Where a head of q, k or v begins among the channels. */
+__device__ inline int first_channel(const gdn_shape &shape, int kind, int head) {
+    return kind * gdn_keys(&shape) + head * (kind == VALUE ? shape.value_width : shape.key_width);
+}
 
-    /* q, k and v together: the channels, in units of heads. */
-    __host__ __device__ int channel_heads() const {
-        return 2 * mixer.key_heads + mixer.value_heads;
-    }
+/* Of the value heads that share a key head, one writes what they have in common. */
+__device__ inline bool is_first_sibling(const gdn_shape &shape, int head) {
+    return gdn_sibling(&shape, gdn_key_head(&shape, head), 0) == head;
+}
 
-    __device__ int key_head(int head) const {
-        return mixer.pairing == GDN_PAIRING_TILED ? head % mixer.key_heads
-                                                  : head / (mixer.value_heads / mixer.key_heads);
-    }
+/* m at a row of the sequence, or at one of the few before the call. */
+__device__ inline float raw_channel(const gdn_call &c, const gdn_sequence &sequence, int row,
+                                    int channel) {
+    if (row >= sequence.first_row) return read(c.qkv, row, 0, channel);
+    int position = sequence.position + row - sequence.first_row;
+    return position < 0 ? 0 : gdn_history_row(&c, sequence.slot, position)[channel];
+}
 
-    __device__ bool is_padding(int slot) const { return slot < 0 || slot >= pool.slots; }
+__device__ inline float convolved(float4 taps, float oldest, float older, float old, float newest) {
+    return silu(fmaf(taps.w, newest, fmaf(taps.z, old, fmaf(taps.y, older, taps.x * oldest))));
+}
 
-    __device__ float *state(int slot, int head) const {
-        return pool.state + (int64_t(slot) * mixer.value_heads + head) * (WIDTH * WIDTH);
-    }
+__device__ inline float4 taps_of(const gdn_call &c, int channel) {
+    const float *taps = c.conv + channel * GDN_CONV_TAPS;
+    return {taps[0], taps[1], taps[2], taps[3]};
+}
 
-    __device__ float *history(int slot, int position) const {
-        int64_t row = int64_t(slot) * pool.history_rows + (position & (pool.history_rows - 1));
-        return pool.history + row * channel_heads() * WIDTH;
-    }
-
-    __device__ float4 remembered(int slot, int position, int channel) const {
-        return position < 0 ? float4{} : load4(history(slot, position) + channel);
-    }
-};
-
-/* The convolution of four channels: tap[j] holds each one's j-th weight. */
+/* The same for four neighbouring channels, in two halves for the sake of the decode step. */
 struct convolution {
     float4 tap[GDN_CONV_TAPS];
 
-    __device__ convolution(const gdn_mixer &mixer, int channel) {
-        const float4 *weights = reinterpret_cast<const float4 *>(mixer.conv) + channel;
-        float4 a = weights[0], b = weights[1], c = weights[2], d = weights[3];
-        tap[0] = {a.x, b.x, c.x, d.x};
-        tap[1] = {a.y, b.y, c.y, d.y};
-        tap[2] = {a.z, b.z, c.z, d.z};
-        tap[3] = {a.w, b.w, c.w, d.w};
+    __device__ void load(const gdn_call &c, int channel) {
+        const float4 *weights = reinterpret_cast<const float4 *>(c.conv) + channel;
+        float4 w = weights[0], x = weights[1], y = weights[2], z = weights[3];
+        tap[0] = {w.x, x.x, y.x, z.x};
+        tap[1] = {w.y, x.y, y.y, z.y};
+        tap[2] = {w.z, x.z, y.z, z.z};
+        tap[3] = {w.w, x.w, y.w, z.w};
     }
 
-    /* The share of the three tokens before the current one, oldest first. */
-    __device__ float4 earlier(float4 a, float4 b, float4 c) const {
-        return multiply_add(tap[2], c, multiply_add(tap[1], b, tap[0] * a));
+    __device__ float4 begin(const float4 *earlier) const {
+        return multiply_add(tap[2], earlier[2],
+                            multiply_add(tap[1], earlier[1], tap[0] * earlier[0]));
+    }
+
+    __device__ float4 finish(float4 begun, float4 newest) const {
+        return silu(multiply_add(tap[3], newest, begun));
     }
 };
 
+__device__ inline float4 remembered(const gdn_call &c, int slot, int position, int channel) {
+    return position < 0 ? float4{} : load4(gdn_history_row(&c, slot, position) + channel);
+}
+
+/* m for COUNT rows from `first` on, and for the rows before them. Rows from `end` on give zeros. */
+template <int COUNT>
+struct raw_window {
+    float4 m[EARLIER_TAPS + COUNT];
+
+    __device__ raw_window(const gdn_call &c, const gdn_sequence &sequence, int first, int end,
+                          int channel) {
+        fetched got[EARLIER_TAPS + COUNT] = {};
+#pragma unroll
+        for (int i = 0, row = first - EARLIER_TAPS; i < EARLIER_TAPS + COUNT; i++, row++) {
+            int position = sequence.position + row - sequence.first_row;
+            if (row >= sequence.first_row && row < end) got[i] = fetch_quad(c.qkv, row, 0, channel);
+            if (row < sequence.first_row && position >= 0)
+                got[i].bits = __ldcg(reinterpret_cast<const uint4 *>(
+                    gdn_history_row(&c, sequence.slot, position) + channel));
+        }
+#pragma unroll
+        for (int i = 0, row = first - EARLIER_TAPS; i < EARLIER_TAPS + COUNT; i++, row++)
+            m[i] = got[i].quad(row < sequence.first_row ? GDN_F32 : c.qkv.type);
+    }
+
+    __device__ float4 newest(int i) const {
+        return m[EARLIER_TAPS + i];
+    }
+    __device__ float4 convolved(const convolution &conv, int i) const {
+        return conv.finish(conv.begin(m + i), newest(i));
+    }
+};
+
+__device__ inline float inverse_length(float squares) {
+    return rsqrtf(squares + GDN_L2_EPSILON);
+}
+
+/* Across a warp. */
 __device__ inline float4 unit_length(float4 x) {
-    return x * rsqrtf(lane_sum(dot(x, x)) + GDN_L2_EPSILON);
+    return x * inverse_length(lane_sum(dot(x, x)));
 }
 
-__device__ inline float log_decay(float a, float dt_bias, float decay_rate) {
-    float x = a + dt_bias;
-    return decay_rate * (x > GDN_SOFTPLUS_LINEAR_FROM ? x : log1pf(expf(x)));
+/* One token's g and beta: fetched by the constructor, worked out when asked for. */
+class gates {
+  public:
+    gates() = default;
+
+    __device__ gates(const gdn_rule &rule, int row, int head) {
+        if (rule.g.data) g = fetch_single(rule.g, row, head);
+        if (rule.beta.data) b = fetch_single(rule.beta, row, head);
+        if (rule.decay_rate) decay_rate = rule.decay_rate[head], dt_bias = rule.dt_bias[head];
+    }
+
+    __device__ float log_decay(const gdn_rule &rule) const {
+        float given = g.single(rule.g.type), x = given + dt_bias;
+        if (!rule.decay_rate) return given;
+        return decay_rate * (x > GDN_SOFTPLUS_LINEAR_FROM ? x : log1pf(expf(x)));
+    }
+
+    __device__ float decay(const gdn_rule &rule) const { return expf(log_decay(rule)); }
+
+    __device__ float beta(const gdn_rule &rule) const {
+        if (!rule.beta.data) return 1;
+        float given = b.single(rule.beta.type);
+        return (rule.flags & GDN_BETA_IS_LOGIT ? sigmoid(given) : given) *
+               (rule.flags & GDN_DOUBLE_BETA ? 2 : 1);
+    }
+
+  private:
+    fetched g{}, b{};
+    float decay_rate = 0, dt_bias = 0;
+};
+
+__device__ inline float inverse_rms(float squares, int width, float epsilon) {
+    return rsqrtf(__fadd_rn(squares / width, epsilon));
 }
 
-/* `gate` is norm * silu(z). */
-__device__ inline float4 gated_norm(float4 o, float4 gate, float epsilon) {
-    return o * rsqrtf(lane_sum(dot(o, o)) / WIDTH + epsilon) * gate;
+/* Across a warp. `gate` is norm * silu(z). */
+__device__ inline float4 normalized_output(float4 o, float4 gate, float epsilon) {
+    return o * inverse_rms(lane_sum(dot(o, o)), WIDTH, epsilon) * gate;
 }
 
-inline gdn_status launch_status(cudaError_t error) {
-    return error ? gdn_fail(GDN_ERR_DEVICE, "%s", cudaGetErrorString(error)) : GDN_OK;
+__device__ inline const float *initial_state(const gdn_call &c, const gdn_sequence &sequence,
+                                             int head) {
+    return sequence.fresh ? nullptr : c.pool.initial + gdn_state_offset(&c, sequence.slot, head);
+}
+
+/* NULL when the state is not wanted. */
+__device__ inline float *final_state(const gdn_call &c, int slot, int head) {
+    return c.pool.final && !c.batch.log ? c.pool.final + gdn_state_offset(&c, slot, head) : nullptr;
 }
 
 } // namespace gdn
