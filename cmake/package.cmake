@@ -86,7 +86,7 @@ add_custom_target(sluice_products)
 sluice_package(gdn DESCRIPTION "Gated DeltaNet inference on NVIDIA GPUs and CPUs")
 
 if(SLUICE_ENGINE)
-  set(archives sluice_text sluice_model sluice_backend_cpu sluice_weights sluice_base gdn)
+  set(archives sluice_text sluice_model sluice_backend_cpu sluice_mixer sluice_weights sluice_base gdn)
   if(SLUICE_HAS_CUDA)
     list(APPEND archives sluice_backend_cuda sluice_cuda_layout)
   endif()

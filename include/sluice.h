@@ -62,6 +62,10 @@ typedef struct {
     void (*log)(void *user, const char *line);               /* the memory plan, and warnings */
     bool (*progress)(void *user, size_t done, size_t total); /* bytes loaded; false cancels */
     void *user;
+
+    /* For measuring and cross-checking GDN layers; the defaults are the fastest. */
+    const char *gdn_kernel; /* "naive", "recurrent" or "chunked" for every token; NULL is "auto" */
+    bool no_fuse;           /* runs the convolution, the delta rule and the norm separately */
 } sluice_options;
 
 /* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is

@@ -1,3 +1,6 @@
+add_library(sluice_mixer STATIC mixer.c)
+target_link_libraries(sluice_mixer PUBLIC gdn sluice_base)
+
 add_subdirectory(cpu)
 add_library(sluice_backend INTERFACE)
 target_link_libraries(sluice_backend INTERFACE sluice_backend_cpu)

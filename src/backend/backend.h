@@ -16,13 +16,7 @@
 extern "C" {
 #endif
 
-enum {
-    SL_PAGE_TOKENS = GDN_CHUNK,
-    SL_MAX_STACKED = 4,
-    SL_MAX_SLOTS = 256,
-    SL_MIN_LOGIT_ROWS = 16,
-    SL_HISTORY_ROWS = GDN_CONV_TAPS /* of each slot's convolution ring */
-};
+enum { SL_PAGE_TOKENS = GDN_CHUNK, SL_MAX_STACKED = 4, SL_MAX_SLOTS = 256, SL_MIN_LOGIT_ROWS = 16 };
 
 /* Tensors with equal columns, used as one matrix whose outputs are theirs in order. */
 typedef struct {
@@ -94,10 +88,22 @@ typedef struct {
     const sl_backend_ops *ops;
 } sl_backend;
 
+/* How GDN layers are run. Zero is the fastest way. */
+typedef struct {
+    gdn_kernel kernel; /* up to GDN_KERNEL_CHUNKED; any but GDN_KERNEL_AUTO takes every row */
+    bool unfused;      /* the convolution, the rule and the norm are separate calls */
+} sl_gdn_options;
+
+static inline const char *sl_gdn_kernel_name(gdn_kernel kernel) {
+    static const char *const names[] = {"auto", "naive", "recurrent", "chunked"};
+    return names[kernel];
+}
+
 typedef struct {
     int index;        /* of the GPU */
     int threads;      /* CPU only; 0 takes one per usable core */
     const char *simd; /* CPU only: the name of a kernel set to force, or NULL for the best */
+    sl_gdn_options gdn;
 } sl_device;
 
 typedef struct {
@@ -116,11 +122,13 @@ struct sl_backend_ops {
 
     /* Planning. Only `probe` needs the device; it fails when that is missing or unusable. */
     sluice_status (*probe)(const sl_device *device, sl_device_info *info, sluice_error *error);
-    sluice_status (*check_shape)(const sl_shape *shape, sluice_error *error);
+    sluice_status (*check_shape)(const sl_device *device, const sl_shape *shape,
+                                 sluice_error *error);
     size_t (*matrix_bytes)(const sl_stack *stack);
     size_t (*vector_bytes)(int count);
     /* Fills everything but `weights`, which is the sum of the two above. */
-    void (*plan)(const sl_shape *shape, const sl_limits *limits, sl_memory *memory);
+    void (*plan)(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                 sl_memory *memory);
     void (*describe)(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice);
 
     /* Loading. A stack's data must outlive the back end; a vector's values are copied. */

@@ -6,7 +6,6 @@
 
 #include <math.h>
 #include <stdbool.h>
-#include <string.h>
 
 enum {
     SL_WIDTH_UNIT = 32,     /* every matrix has a multiple of this many columns */
@@ -42,20 +41,6 @@ static inline int sl_gdn_channels(const sl_shape *shape) {
 
 static inline int sl_gdn_projected(const sl_shape *shape) {
     return sl_gdn_channels(shape) + sl_gdn_outputs(shape) + 2 * shape->gdn.value_heads;
-}
-
-/* The mixer's description for libgdn, without a layer's weights. */
-static inline gdn_mixer sl_gdn_mixer(const sl_shape *shape) {
-    gdn_mixer mixer;
-    memset(&mixer, 0, sizeof mixer);
-    mixer.size = sizeof mixer;
-    mixer.key_heads = shape->gdn.key_heads;
-    mixer.value_heads = shape->gdn.value_heads;
-    mixer.key_width = shape->gdn.key_width;
-    mixer.value_width = shape->gdn.value_width;
-    mixer.pairing = shape->gdn.pairing;
-    mixer.norm_epsilon = shape->norm_epsilon;
-    return mixer;
 }
 
 /* An attention layer projects to queries (with their gates) | k | v. */

@@ -51,6 +51,10 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
          &engine->threads},
         {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT, 0,
          &engine->simd},
+        {0, "gdn-kernel", "NAME", "auto (the default), naive, recurrent or chunked", SL_OPT_TEXT, 0,
+         &engine->gdn_kernel},
+        {0, "no-fuse", NULL, "run a GDN layer's steps separately", SL_OPT_FLAG, 0,
+         &engine->no_fuse},
         {'h', "help", NULL, "print this help", SL_OPT_FLAG, 0, &help},
         {0, "version", NULL, "print the version", SL_OPT_FLAG, 0, &version},
         {0}};

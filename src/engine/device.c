@@ -10,7 +10,7 @@ static sluice_status use(const sl_backend_ops *ops, const sl_shape *shape, sl_ta
                          sluice_error *error) {
     target->ops = ops;
     SL_TRY(ops->probe(&target->device, &target->info, error));
-    return ops->check_shape(shape, error);
+    return ops->check_shape(&target->device, shape, error);
 }
 
 static sluice_status use_cuda(const sl_shape *shape, sl_target *target, sluice_error *error) {
@@ -49,12 +49,22 @@ static bool names_gpu(const char *name, int *index) {
     return true;
 }
 
+static sluice_status read_gdn_kernel(const char *name, gdn_kernel *kernel, sluice_error *error) {
+    for (*kernel = GDN_KERNEL_AUTO; *kernel <= GDN_KERNEL_CHUNKED; ++*kernel)
+        if (!name || strcmp(name, sl_gdn_kernel_name(*kernel)) == 0) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                   "unknown GDN kernel '%s'; use auto, naive, recurrent or chunked", name);
+}
+
 sluice_status sl_target_choose(const sluice_options *options, const sl_shape *shape,
                                sl_target *target, sluice_error *error) {
     if (options->threads < 0 || options->threads > SL_MAX_THREADS)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d threads were asked for; the limit is %d",
                        options->threads, SL_MAX_THREADS);
-    *target = (sl_target){.device = {.threads = options->threads, .simd = options->simd}};
+    *target = (sl_target){.device = {.threads = options->threads,
+                                     .simd = options->simd,
+                                     .gdn.unfused = options->no_fuse}};
+    SL_TRY(read_gdn_kernel(options->gdn_kernel, &target->device.gdn.kernel, error));
     const char *name = options->device ? options->device : "auto";
     bool automatic = strcmp(name, "auto") == 0;
     if (automatic && !options->simd) return use_best(shape, target, error);

@@ -13,7 +13,8 @@ typedef struct {
     sluice_error avoided; /* unless its status is SLUICE_OK: why "auto" passed over a GPU */
 } sl_target;
 
-/* Follows the options' `device`, `simd` and `threads`. `target->device` borrows `simd`. */
+/* Follows the options' `device`, `simd`, `threads`, `gdn_kernel` and `no_fuse`. `target->device`
+ * borrows `simd`. */
 sluice_status sl_target_choose(const sluice_options *options, const sl_shape *shape,
                                sl_target *target, sluice_error *error);
 

@@ -31,9 +31,9 @@ sl_phrase sl_plan_phrase(const sl_plan *plan) {
     return phrase;
 }
 
-static sl_plan plan_for(const sl_weights *weights, const sl_backend_ops *ops, int slots,
+static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int slots,
                         int context) {
-    int pass_rows = SL_MAX(SL_MIN(ops->pass_rows, context), slots);
+    int pass_rows = SL_MAX(SL_MIN(target->ops->pass_rows, context), slots);
     sl_limits limits = {
         .slots = slots,
         .context = context,
@@ -41,7 +41,7 @@ static sl_plan plan_for(const sl_weights *weights, const sl_backend_ops *ops, in
         .pages = SL_DIVIDE_UP(context, SL_PAGE_TOKENS) + slots - 1,
         .pass_rows = SL_ROUND_UP(pass_rows, SL_PAGE_TOKENS),
     };
-    return (sl_plan){limits, sl_model_plan(weights, ops, &limits)};
+    return (sl_plan){limits, sl_model_plan(weights, target->ops, &target->device, &limits)};
 }
 
 static bool fits(const sl_plan *plan, const sl_target *target) {
@@ -53,7 +53,7 @@ static sl_plan lowered(const sl_weights *weights, const sl_target *target, sl_pl
                        int least) {
     while (!fits(&plan, target) && plan.limits.context > least) {
         int context = (plan.limits.context - 1) / CONTEXT_STEP * CONTEXT_STEP;
-        plan = plan_for(weights, target->ops, plan.limits.slots, SL_MAX(context, least));
+        plan = plan_for(weights, target, plan.limits.slots, SL_MAX(context, least));
     }
     return plan;
 }
@@ -100,10 +100,10 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
     SL_TRY(check_wishes(options, demand, longest, error));
     int slots = SL_MAX(options->sequences, 1);
     if (options->context) {
-        *plan = plan_for(weights, target->ops, slots, options->context);
+        *plan = plan_for(weights, target, slots, options->context);
     } else {
         int preferred = (int)SL_MIN(demand.preferred, (size_t)longest);
-        *plan = lowered(weights, target, plan_for(weights, target->ops, slots, preferred),
+        *plan = lowered(weights, target, plan_for(weights, target, slots, preferred),
                         SL_MAX((int)demand.least, CONTEXT_STEP));
     }
     return fits(plan, target) ? SLUICE_OK : refuse(weights, target, plan, error);

@@ -70,11 +70,11 @@ static void add_weights(weight_walk *walk, const sl_weights *weights, sl_model *
 }
 
 sl_memory sl_model_plan(const sl_weights *weights, const sl_backend_ops *ops,
-                        const sl_limits *limits) {
+                        const sl_device *device, const sl_limits *limits) {
     weight_walk walk = {.ops = ops};
     add_weights(&walk, weights, &(sl_model){0});
     sl_memory memory = {0};
-    ops->plan(&weights->shape, limits, &memory);
+    ops->plan(device, &weights->shape, limits, &memory);
     memory.weights = walk.done;
     return memory;
 }
@@ -117,12 +117,12 @@ sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops
                             sluice_error *error) {
     *model = NULL;
     SL_TRY(check_limits(limits, error));
-    SL_TRY(ops->check_shape(&weights->shape, error));
+    SL_TRY(ops->check_shape(device, &weights->shape, error));
     sl_model *loading = new_model(weights, limits);
     if (!loading) return sl_out_of_memory(error);
 
     weight_walk walk = {.ops = ops, .progress = progress, .user = user, .error = error};
-    walk.total = sl_model_plan(weights, ops, limits).weights;
+    walk.total = sl_model_plan(weights, ops, device, limits).weights;
     walk.status =
         ops->create(device, &weights->shape, limits, walk.total, &loading->backend, error);
     walk.backend = loading->backend;

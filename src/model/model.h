@@ -31,7 +31,7 @@ typedef bool sl_load_progress(void *user, size_t done, size_t total);
 
 /* What sl_model_load would take on the device. Needs no device. */
 sl_memory sl_model_plan(const sl_weights *weights, const sl_backend_ops *ops,
-                        const sl_limits *limits);
+                        const sl_device *device, const sl_limits *limits);
 
 /* The files behind `weights` must stay mapped while the model lives. `progress` may be NULL. */
 sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops,

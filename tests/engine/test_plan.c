@@ -17,8 +17,9 @@ static size_t no_vector_bytes(int count) {
     return 0;
 }
 
-static void plan_memory(const sl_shape *shape, const sl_limits *limits, sl_memory *memory) {
-    (void)shape;
+static void plan_memory(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                        sl_memory *memory) {
+    (void)device, (void)shape;
     memory->state = (size_t)limits->slots * STATE_BYTES;
     memory->kv = (size_t)limits->pages * SL_PAGE_TOKENS * TOKEN_BYTES;
     memory->scratch = 0;

@@ -53,22 +53,22 @@ static sluice_status probe(const sl_device *device, sl_device_info *info, sluice
     return SLUICE_OK;
 }
 
-static sluice_status check_shape(const sl_shape *shape, sluice_error *error) {
+static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
+                                 sluice_error *error) {
     int widest =
         SL_MAX(shape->attention.width, SL_MAX(shape->gdn.key_width, shape->gdn.value_width));
     if (widest > SL_MAX_HEAD_WIDTH)
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "heads are %d wide; the CPU takes up to %d",
                        widest, SL_MAX_HEAD_WIDTH);
-    return SLUICE_OK;
+    return sl_mixer_check(shape, GDN_DEVICE_CPU, device->gdn, error);
 }
 
 static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice) {
     sl_simd_set set;
     (void)choose_set(device, &set, NULL); /* `probe` reports a bad name */
-    char common[sizeof choice->decode / 2], gdn[sizeof common / 2] = "";
-    if (shape->gdn_layers)
-        (void)snprintf(gdn, sizeof gdn, ", recurrent GDN (%s)", sl_simd_name(sl_simd_best()));
-    (void)snprintf(common, sizeof common, "paged attention%s, threads: %d", gdn,
+    char common[sizeof choice->decode / 2];
+    (void)snprintf(common, sizeof common, "%spaged attention, threads: %d",
+                   sl_mixer_describe(shape, GDN_DEVICE_CPU, device->gdn, SL_PROMPT).text,
                    thread_count(device));
     (void)snprintf(choice->decode, sizeof choice->decode, "%s mat-vec, %s", sl_simd_name(set),
                    common);
@@ -90,11 +90,14 @@ static void *take(sl_arena *arena, size_t count, size_t item_bytes) {
 /* Places every array but the weights. The plan and the real thing both come from here. */
 static void lay_out(sl_cpu *cpu) {
     const sl_shape *shape = &cpu->shape;
-    size_t layers = shape->gdn_layers, tokens = shape->tokens, rows = cpu->limits.pass_rows;
-    cpu->gdn_state = take(&cpu->state, layers * sl_gdn_state_size(cpu), sizeof(float));
-    cpu->gdn_history = take(&cpu->state, layers * sl_gdn_history_size(cpu), sizeof(float));
-    cpu->seen = take(&cpu->state, cpu->limits.slots * tokens, sizeof(uint32_t));
-    cpu->pages = take(&cpu->kv, cpu->limits.pages, sl_page_bytes(shape));
+    const sl_limits *limits = &cpu->limits;
+    size_t layers = shape->gdn_layers, tokens = shape->tokens, rows = limits->pass_rows;
+    cpu->gdn_state =
+        take(&cpu->state, layers * sl_layer_state_values(shape, limits), sizeof(float));
+    cpu->gdn_history =
+        take(&cpu->state, layers * sl_layer_history_values(shape, limits), sizeof(float));
+    cpu->seen = take(&cpu->state, limits->slots * tokens, sizeof(uint32_t));
+    cpu->pages = take(&cpu->kv, limits->pages, sl_page_bytes(shape));
 
     int mixed = SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
     int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
@@ -104,16 +107,17 @@ static void lay_out(sl_cpu *cpu) {
     cpu->rotations = take(scratch, rows, sizeof(sl_rotation));
     cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
     cpu->projected = take(scratch, rows * SL_MAX(projected, 2 * shape->ffn), sizeof(float));
+    cpu->convolved = take(scratch, sl_convolved_values(shape, limits, cpu->gdn), sizeof(float));
     cpu->input.values = take(scratch, inputs, sizeof(float));
     cpu->input.quantized = take(scratch, inputs / SL_GROUP, sizeof(sl_quantized));
-    cpu->logits =
-        take(scratch, (size_t)sl_logit_rows(&cpu->limits) * shape->vocabulary, sizeof(float));
-    cpu->samplers = SL_MIN(cpu->limits.slots, MAX_SAMPLERS);
+    cpu->logits = take(scratch, (size_t)sl_logit_rows(limits) * shape->vocabulary, sizeof(float));
+    cpu->samplers = SL_MIN(limits->slots, MAX_SAMPLERS);
     cpu->candidates = take(scratch, cpu->samplers * tokens, sizeof(sl_candidate));
 }
 
-static void plan(const sl_shape *shape, const sl_limits *limits, sl_memory *memory) {
-    sl_cpu cpu = {.shape = *shape, .limits = *limits};
+static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                 sl_memory *memory) {
+    sl_cpu cpu = {.shape = *shape, .limits = *limits, .gdn = device->gdn};
     lay_out(&cpu);
     memory->state = cpu.state.used;
     memory->kv = cpu.kv.used;
@@ -139,10 +143,8 @@ static sluice_status map(sl_arena *arena, size_t bytes, const char *purpose, slu
     return SLUICE_OK;
 }
 
-static sluice_status map_all(sl_cpu *cpu, size_t weight_bytes, sluice_error *error) {
-    sl_memory memory;
-    plan(&cpu->shape, &cpu->limits, &memory);
-    SL_TRY(map(&cpu->weights, weight_bytes, "the weights", error));
+static sluice_status map_all(sl_cpu *cpu, sl_memory memory, sluice_error *error) {
+    SL_TRY(map(&cpu->weights, memory.weights, "the weights", error));
     SL_TRY(map(&cpu->state, memory.state, "the sequences' state", error));
     SL_TRY(map(&cpu->kv, memory.kv, "the KV cache", error));
     SL_TRY(map(&cpu->scratch, memory.scratch, "scratch space", error));
@@ -166,8 +168,14 @@ static sluice_status create(const sl_device *device, const sl_shape *shape, cons
     SL_TRY(choose_team(device, &team, error));
     sl_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) return sl_out_of_memory(error);
-    *cpu = (sl_cpu){.base.ops = &sl_cpu_backend, .team = team, .shape = *shape, .limits = *limits};
-    sluice_status status = map_all(cpu, weight_bytes, error);
+    *cpu = (sl_cpu){.base.ops = &sl_cpu_backend,
+                    .team = team,
+                    .shape = *shape,
+                    .limits = *limits,
+                    .gdn = device->gdn};
+    sl_memory memory = {.weights = weight_bytes};
+    plan(device, shape, limits, &memory);
+    sluice_status status = map_all(cpu, memory, error);
     if (status == SLUICE_OK)
         *backend = &cpu->base;
     else

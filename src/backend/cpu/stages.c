@@ -61,40 +61,26 @@ void sl_cpu_project(sl_backend *backend, const sl_vector *norm, const sl_matrix 
 
 void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
     sl_cpu *cpu = sl_cpu_of(backend);
-    const sl_shape *shape = &cpu->shape;
-    gdn_mixer mixer = sl_gdn_mixer(shape);
-    mixer.conv = sl_values_of(layer->conv);
-    mixer.decay_rate = sl_values_of(layer->decay_rate);
-    mixer.dt_bias = sl_values_of(layer->dt_bias);
-    mixer.norm = sl_values_of(layer->norm);
-    gdn_pool pool = {.size = sizeof pool,
-                     .slots = cpu->limits.slots,
-                     .history_rows = SL_HISTORY_ROWS,
-                     .state = cpu->gdn_state + layer->index * sl_gdn_state_size(cpu),
-                     .history = cpu->gdn_history + layer->index * sl_gdn_history_size(cpu)};
-    const float *z = cpu->projected + sl_gdn_channels(shape), *a = z + sl_gdn_outputs(shape);
-    gdn_batch batch = {.size = sizeof batch,
-                       .sequences = cpu->pass->run_count,
-                       .rows = cpu->pass->rows,
-                       .starts = cpu->starts,
-                       .slots = cpu->slots,
-                       .positions = cpu->positions,
-                       .qkv = cpu->projected,
-                       .z = z,
-                       .a = a,
-                       .b = a + mixer.value_heads,
-                       .out = cpu->input.values,
-                       .qkv_stride = sl_gdn_projected(shape),
-                       .z_stride = sl_gdn_projected(shape),
-                       .ab_stride = sl_gdn_projected(shape),
-                       .out_stride = sl_gdn_outputs(shape)};
-    gdn_context context = {
-        .size = sizeof context, .device = GDN_DEVICE_CPU, .threads = cpu->team.threads};
-    gdn_status status = cpu->pass->kind == SL_GENERATED
-                            ? gdn_mixer_decode(&mixer, &pool, &batch, &context)
-                            : gdn_mixer_prefill(&mixer, &pool, &batch, &context);
-    if (status != GDN_OK)
-        sl_error_set(&cpu->failure, SLUICE_ERR_UNSUPPORTED, "GDN mixer: %s", gdn_last_error());
+    sl_mixer_call call = {.shape = &cpu->shape,
+                          .limits = &cpu->limits,
+                          .options = cpu->gdn,
+                          .context = {.device = GDN_DEVICE_CPU, .threads = cpu->team.threads},
+                          .layer = layer->index,
+                          .conv = sl_values_of(layer->conv),
+                          .decay_rate = sl_values_of(layer->decay_rate),
+                          .dt_bias = sl_values_of(layer->dt_bias),
+                          .norm = sl_values_of(layer->norm),
+                          .states = cpu->gdn_state,
+                          .histories = cpu->gdn_history,
+                          .pass = cpu->pass,
+                          .starts = cpu->starts,
+                          .slots = cpu->slots,
+                          .positions = cpu->positions,
+                          .projected = cpu->projected,
+                          .projected_stride = sl_gdn_projected(&cpu->shape),
+                          .convolved = cpu->convolved,
+                          .mixed = cpu->input.values};
+    sl_mix(&call, &cpu->failure);
 }
 
 void sl_cpu_add_mixed(sl_backend *backend, const sl_matrix *matrix) {

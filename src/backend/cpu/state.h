@@ -4,6 +4,7 @@
 
 #include "backend/cpu/matrix.h"
 #include "backend/cpu/sampler.h"
+#include "backend/mixer.h"
 
 /* A mapping that is handed out from front to back. Pages cost no memory until they are touched. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     sl_cpu_team team;
     sl_shape shape;
     sl_limits limits;
+    sl_gdn_options gdn;
     sl_arena weights, state, kv, scratch;
 
     float *gdn_state, *gdn_history; /* a gdn_pool's arrays for each layer */
@@ -35,6 +37,7 @@ typedef struct {
     sl_rotation *rotations;   /* [rows] */
     float *x;                 /* [rows][hidden]: the residual stream */
     float *projected;         /* the latest product with `input` */
+    float *convolved;         /* [rows][channels], for an unfused mixer */
     sl_activations input;     /* of the next product; the mixers write here */
     float *logits;            /* [outputs][vocabulary] */
     sl_candidate *candidates; /* [samplers][tokens] */
@@ -54,15 +57,6 @@ static inline sl_cpu *sl_cpu_of(sl_backend *backend) {
 /* A vector's handle is the address of its values. */
 static inline const float *sl_values_of(const sl_vector *vector) {
     return (const float *)vector;
-}
-
-/* Floats in one layer's gdn_pool. */
-static inline size_t sl_gdn_state_size(const sl_cpu *cpu) {
-    return (size_t)cpu->limits.slots * sl_gdn_outputs(&cpu->shape) * cpu->shape.gdn.key_width;
-}
-
-static inline size_t sl_gdn_history_size(const sl_cpu *cpu) {
-    return (size_t)cpu->limits.slots * SL_HISTORY_ROWS * sl_gdn_channels(&cpu->shape);
 }
 
 static inline size_t sl_page_bytes(const sl_shape *shape) {

@@ -4,4 +4,5 @@ add_library(sluice_backend_cuda STATIC
 target_compile_definitions(sluice_backend_cuda PRIVATE
   SL_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 target_link_libraries(sluice_backend_cuda
-  PUBLIC sluice_cuda_layout gdn sluice_weights sluice_base CUDA::cudart_static ${CMAKE_DL_LIBS} m)
+  PUBLIC sluice_cuda_layout sluice_mixer sluice_weights sluice_base
+         CUDA::cudart_static ${CMAKE_DL_LIBS} m)

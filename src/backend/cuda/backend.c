@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     PASS_ROWS = 4096, /* expanding the weights then costs under a tenth of multiplying by them */
@@ -43,11 +44,9 @@ static sluice_status probe(const sl_device *device, sl_device_info *info, sluice
     return sl_cuda_check(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), error);
 }
 
-static sluice_status check_shape(const sl_shape *shape, sluice_error *error) {
-    gdn_mixer mixer = sl_gdn_mixer(shape);
-    size_t bytes;
-    if (shape->gdn_layers && gdn_mixer_prefill_workspace(&mixer, GDN_DEVICE_CUDA, 1, 1, &bytes))
-        return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "GDN %s", gdn_last_error());
+static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
+                                 sluice_error *error) {
+    SL_TRY(sl_mixer_check(shape, GDN_DEVICE_CUDA, device->gdn, error));
     if (shape->attention_layers &&
         !sl_cuda_has_attention(shape->attention.width, shape->attention.rotary_width))
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
@@ -76,8 +75,9 @@ static size_t vector_bytes(int count) {
     return SL_ROUND_UP((size_t)count * sizeof(float), SL_CUDA_ALIGNMENT);
 }
 
-static void plan(const sl_shape *shape, const sl_limits *limits, sl_memory *memory) {
-    (void)sl_take_buffers(&(sl_arena){0}, shape, limits, memory);
+static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
+                 sl_memory *memory) {
+    (void)sl_take_buffers(&(sl_arena){0}, shape, limits, device->gdn, memory);
 }
 
 static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice) {
@@ -87,12 +87,12 @@ static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_c
     (void)snprintf(choice->decode, sizeof choice->decode,
                    "tiled mat-vec (integer tensor cores for quantized types), %sattention in %d "
                    "splits, device sampler; one graph%s",
-                   shape->gdn_layers ? "fused GDN step, " : "",
+                   sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_GENERATED).text,
                    sl_cuda_attention_splits(shape->attention.kv_heads),
                    major >= FIRST_MAJOR_WITH_OVERLAP ? " of overlapped launches" : "");
     (void)snprintf(choice->prefill, sizeof choice->prefill,
                    "fp16 expansion and cuBLASLt, %stensor-core attention",
-                   shape->gdn_layers ? "chunked tensor-core GDN, " : "");
+                   sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_PROMPT).text);
 }
 
 static void destroy(sl_backend *backend) {
@@ -135,7 +135,7 @@ static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
 /* Both allocations start as zeros, which pads the tiles and makes the page tables agree. */
 static sluice_status allocate(sl_cuda *cuda, size_t weight_bytes, sluice_error *error) {
     sl_memory memory;
-    plan(&cuda->shape, &cuda->limits, &memory);
+    (void)sl_take_buffers(&(sl_arena){0}, &cuda->shape, &cuda->limits, cuda->gdn, &memory);
     cuda->arena_bytes = weight_bytes + memory.state + memory.kv + memory.scratch;
     void *device_memory = NULL;
     sluice_status status = sl_cuda_check(cudaMalloc(&device_memory, cuda->arena_bytes), error);
@@ -145,7 +145,7 @@ static sluice_status allocate(sl_cuda *cuda, size_t weight_bytes, sluice_error *
                        (double)cuda->arena_bytes / SL_GIB);
     SL_TRY(status);
     cuda->arena.base = device_memory;
-    cuda->buffers = sl_take_buffers(&cuda->arena, &cuda->shape, &cuda->limits, &memory);
+    cuda->buffers = sl_take_buffers(&cuda->arena, &cuda->shape, &cuda->limits, cuda->gdn, &memory);
 
     sl_arena counting = {0};
     (void)take_host_buffers(&counting, cuda);
@@ -184,6 +184,7 @@ static sluice_status create(const sl_device *device, const sl_shape *shape, cons
     cuda->base.ops = &sl_cuda_backend;
     cuda->shape = *shape;
     cuda->limits = *limits;
+    cuda->gdn = device->gdn;
     cuda->device = device->index;
     cuda->gpu = traits_of(&gpu);
     sluice_status status = set_up(cuda, weight_bytes, error);

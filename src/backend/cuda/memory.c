@@ -21,14 +21,6 @@ int sl_product_stride(int outputs) {
     return SL_ROUND_UP(outputs, SL_TILE_ROWS);
 }
 
-size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits) {
-    return (size_t)limits->slots * sl_gdn_outputs(shape) * shape->gdn.key_width;
-}
-
-size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits) {
-    return (size_t)limits->slots * SL_HISTORY_ROWS * sl_gdn_channels(shape);
-}
-
 size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits) {
     return (size_t)limits->pages * SL_PAGE_TOKENS * 2 * sl_attention_keys(shape);
 }
@@ -72,11 +64,7 @@ static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
     size_t partials = (size_t)limits->slots * shape->attention.heads *
                       sl_cuda_attention_splits(shape->attention.kv_heads) *
                       (shape->attention.width + SL_CUDA_SPLIT_EXTRA) * sizeof(float);
-    size_t gdn = 0;
-    gdn_mixer mixer = sl_gdn_mixer(shape);
-    if (shape->gdn_layers) /* a shape that it refuses has been refused by check_shape */
-        (void)gdn_mixer_prefill_workspace(&mixer, GDN_DEVICE_CUDA, limits->slots, limits->pass_rows,
-                                          &gdn);
+    size_t gdn = sl_mixer_workspace_bytes(shape, limits, GDN_DEVICE_CUDA);
     const size_t uses[] = {expanded, queries, partials, gdn};
     size_t most = LEAST_WORK_BYTES;
     for (size_t i = 0; i < SL_COUNT(uses); i++) most = SL_MAX(most, uses[i]);
@@ -104,7 +92,7 @@ static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits
 }
 
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
-                                sl_memory *memory) {
+                                sl_gdn_options gdn, sl_memory *memory) {
     sl_cuda_buffers buffers;
     size_t start = arena->used;
     TAKE(buffers.gdn_state, shape->gdn_layers * sl_layer_state_values(shape, limits));
@@ -119,6 +107,7 @@ sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl
 
     start = arena->used;
     take_scratch(arena, shape, limits, &buffers);
+    TAKE(buffers.convolved, sl_convolved_values(shape, limits, gdn));
     memory->scratch = arena->used - start;
     return buffers;
 }

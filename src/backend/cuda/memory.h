@@ -3,6 +3,7 @@
 #define SL_BACKEND_CUDA_MEMORY_H
 
 #include "backend/cuda/kernels.h"
+#include "backend/mixer.h"
 
 /* Hands out aligned pieces of one allocation. With a NULL base it only counts. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
 
     /* Rows of a pass. `projected` receives every matrix product but those added to x directly. */
     float *x, *projected, *mixed, *row_scales;
+    float *convolved; /* for an unfused mixer */
     uint16_t *operand;
     /* Holds in turn a file's bytes, a matrix in fp16, and a mixer's workspace. */
     void *work;
@@ -35,7 +37,7 @@ typedef struct {
 
 /* Everything but the weights. */
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
-                                sl_memory *memory);
+                                sl_gdn_options gdn, sl_memory *memory);
 
 /* A pass as kernels read it, packed so that one small copy sends it. */
 typedef struct {
@@ -52,9 +54,7 @@ size_t sl_largest_pass_bytes(const sl_limits *limits);
 int sl_table_stride(const sl_limits *limits);
 /* Floats between rows of a product with this many outputs. */
 int sl_product_stride(int outputs);
-/* Values of one layer's share of gdn_state, gdn_history and cache. */
-size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
-size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);
+/* Values of one layer's share of the cache. */
 size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits);
 
 #endif

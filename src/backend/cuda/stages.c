@@ -118,48 +118,30 @@ void sl_cuda_stage_project(sl_backend *backend, const sl_vector *norm, const sl_
 
 void sl_cuda_stage_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
     sl_cuda *cuda = (sl_cuda *)backend;
-    const sl_shape *shape = &cuda->shape;
     const sl_cuda_buffers *buffers = &cuda->buffers;
-    gdn_mixer mixer = sl_gdn_mixer(shape);
-    mixer.conv = values(layer->conv);
-    mixer.decay_rate = values(layer->decay_rate);
-    mixer.dt_bias = values(layer->dt_bias);
-    mixer.norm = values(layer->norm);
-    gdn_pool pool = {
-        .size = sizeof pool,
-        .slots = cuda->limits.slots,
-        .history_rows = SL_HISTORY_ROWS,
-        .state = buffers->gdn_state + layer->index * sl_layer_state_values(shape, &cuda->limits),
-        .history =
-            buffers->gdn_history + layer->index * sl_layer_history_values(shape, &cuda->limits)};
-    int stride = sl_product_stride(sl_gdn_projected(shape));
-    const float *z = buffers->projected + sl_gdn_channels(shape), *a = z + sl_gdn_outputs(shape);
-    gdn_batch batch = {.size = sizeof batch,
-                       .sequences = cuda->pass->run_count,
-                       .rows = cuda->pass->rows,
-                       .starts = cuda->arrays.starts,
-                       .slots = cuda->arrays.slots,
-                       .positions = cuda->arrays.positions,
-                       .qkv = buffers->projected,
-                       .z = z,
-                       .a = a,
-                       .b = a + shape->gdn.value_heads,
-                       .out = buffers->mixed,
-                       .qkv_stride = stride,
-                       .z_stride = stride,
-                       .ab_stride = stride,
-                       .out_stride = sl_gdn_outputs(shape)};
-    gdn_context context = {.size = sizeof context,
-                           .device = GDN_DEVICE_CUDA,
-                           .flags =
-                               GDN_OVERLAP_LAUNCH, /* the layer's last writer was another pass */
-                           .stream = cuda->stream,
-                           .workspace = buffers->work,
-                           .workspace_bytes = buffers->work_bytes};
-    gdn_status status = is_generated(cuda) ? gdn_mixer_decode(&mixer, &pool, &batch, &context)
-                                           : gdn_mixer_prefill(&mixer, &pool, &batch, &context);
-    if (status != GDN_OK && cuda->failure.status == SLUICE_OK)
-        sl_error_set(&cuda->failure, SLUICE_ERR_DEVICE, "libgdn: %s", gdn_last_error());
+    sl_mixer_call call = {.shape = &cuda->shape,
+                          .limits = &cuda->limits,
+                          .options = cuda->gdn,
+                          .context = {.device = GDN_DEVICE_CUDA,
+                                      .stream = cuda->stream,
+                                      .workspace = buffers->work,
+                                      .workspace_bytes = buffers->work_bytes},
+                          .layer = layer->index,
+                          .conv = values(layer->conv),
+                          .decay_rate = values(layer->decay_rate),
+                          .dt_bias = values(layer->dt_bias),
+                          .norm = values(layer->norm),
+                          .states = buffers->gdn_state,
+                          .histories = buffers->gdn_history,
+                          .pass = cuda->pass,
+                          .starts = cuda->arrays.starts,
+                          .slots = cuda->arrays.slots,
+                          .positions = cuda->arrays.positions,
+                          .projected = buffers->projected,
+                          .projected_stride = sl_product_stride(sl_gdn_projected(&cuda->shape)),
+                          .convolved = buffers->convolved,
+                          .mixed = buffers->mixed};
+    sl_mix(&call, &cuda->failure);
 }
 
 void sl_cuda_stage_attend(sl_backend *backend, const sl_attention_layer *layer) {

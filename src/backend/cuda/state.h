@@ -30,6 +30,7 @@ typedef struct {
     sl_backend base;
     sl_shape shape;
     sl_limits limits;
+    sl_gdn_options gdn;
     int device;
     sl_gpu_traits gpu;
     cudaStream_t stream;

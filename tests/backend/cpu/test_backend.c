@@ -49,9 +49,10 @@ static void wide_heads_are_refused(void **state) {
     (void)state;
     sluice_error error;
     sl_shape wide = shape;
-    assert_int_equal(ops->check_shape(&wide, &error), SLUICE_OK);
+    assert_int_equal(ops->check_shape(&(sl_device){0}, &wide, &error), SLUICE_OK);
     wide.attention.width = 512;
-    assert_refused(ops->check_shape(&wide, &error), &error, SLUICE_ERR_UNSUPPORTED, "512");
+    assert_refused(ops->check_shape(&(sl_device){0}, &wide, &error), &error, SLUICE_ERR_UNSUPPORTED,
+                   "512");
 }
 
 static void too_little_memory_is_an_error(void **state) {
@@ -82,7 +83,7 @@ static double peak_resident_bytes(void) {
 static void unused_pages_take_no_memory(void **state) {
     (void)state;
     sl_memory memory;
-    ops->plan(&shape, &limits, &memory);
+    ops->plan(&(sl_device){0}, &shape, &limits, &memory);
     assert_true((double)memory.kv > 512 * SL_MIB);
     double before = peak_resident_bytes();
     sl_backend *backend;

@@ -1,0 +1,48 @@
+/* A GDN layer's mixer, as every back end asks libgdn for it. */
+#ifndef SL_BACKEND_MIXER_H
+#define SL_BACKEND_MIXER_H
+
+#include "backend/backend.h"
+
+/* Floats in one layer's states and histories, and in the rows between separate steps. */
+size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
+size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);
+size_t sl_convolved_values(const sl_shape *shape, const sl_limits *limits, sl_gdn_options options);
+
+/* Refuses a kernel that the device does not have for this shape. */
+sluice_status sl_mixer_check(const sl_shape *shape, gdn_device device, sl_gdn_options options,
+                             sluice_error *error);
+
+/* Enough for any pass, with any kernel. The shape has passed sl_mixer_check. */
+size_t sl_mixer_workspace_bytes(const sl_shape *shape, const sl_limits *limits, gdn_device device);
+
+typedef struct {
+    char text[64];
+} sl_mixer_phrase;
+
+/* "recurrent GDN, ", or nothing for a model without GDN layers. */
+sl_mixer_phrase sl_mixer_describe(const sl_shape *shape, gdn_device device, sl_gdn_options options,
+                                  sl_row_kind kind);
+
+/* The arrays are in the memory of the context's device. */
+typedef struct {
+    const sl_shape *shape;
+    const sl_limits *limits;
+    sl_gdn_options options;
+    gdn_context context; /* its device, and its threads or stream and workspace */
+
+    int layer;
+    const float *conv, *decay_rate, *dt_bias, *norm;
+    float *states, *histories; /* of all layers */
+
+    const sl_pass *pass;
+    const int32_t *starts, *slots, *positions; /* of the runs */
+    float *projected;
+    int projected_stride;
+    float *convolved, *mixed;
+} sl_mixer_call;
+
+/* Sets `failure` if the call fails and nothing has before. */
+void sl_mix(const sl_mixer_call *call, sluice_error *failure);
+
+#endif
