@@ -134,6 +134,7 @@ def test_too_little_memory(refused, sluice, device, make_model):
         (["run", "--device", "cuda:x"], "unknown device 'cuda:x'"),
         (["run", "--device", "cpu", "--simd", "mmx"], "'mmx'"),
         (["run", "--device", "cuda", "--simd", "avx2"], "cannot run on cuda"),
+        (["run", "--gdn-kernel", "fast"], "unknown GDN kernel 'fast'"),
         (["run", "-t", "99999"], "99999 threads"),
         (["bench", "-p", "0", "-n", "0"], "nothing to time"),
         (["score"], "-f TEXT or --tokens FILE"),
