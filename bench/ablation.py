@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     for flags, default, meaning in (
         (["--device"], "cuda", "where to run"),
-        (["-p", "--prompt"], "512,4096", "prompt lengths to time"),
+        (["-p", "--prompt"], "2048", "prompt lengths to time"),
         (["-n", "--generate"], "128", "tokens to generate"),
         (["-r", "--repeats"], "3", "timed runs of each case"),
     ):

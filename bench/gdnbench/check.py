@@ -6,6 +6,7 @@ from functools import partial
 
 from gdnbench import ours, reference
 from gdnbench.inputs import CHUNK, HARD_KINDS, Case, Rule, random_mixer, random_rule
+from gdnbench.recorded import recorded_rule
 from gdnbench.reference import Result
 from gdnbench.run import CHUNKED, DECODE, VERIFY, Run
 
@@ -43,6 +44,8 @@ def _rules(run: Run) -> Iterator[tuple[str, Rule]]:
     for case in run.cases(HARD_LENGTHS):
         for kind, harden in HARD_KINDS.items():
             yield kind, harden(random_rule(case, run.device))
+    for heads in run.value_heads:
+        yield "recorded", recorded_rule(heads, run.device)
 
 
 def _check_rule(run: Run, kind: str, rule: Rule) -> None:

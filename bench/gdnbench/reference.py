@@ -1,4 +1,4 @@
-"""The right answers, in float64. Each function returns the output and the final state."""
+"""The right answers, in float64."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch.nn.functional import silu, softplus
 
 from gdnbench.inputs import CHUNK, CONV_TAPS, KEY_HEADS, NORM_EPSILON, WIDTH, Mixer, Rule
 
-Result = tuple[Tensor, Tensor]
+Result = tuple[Tensor, Tensor]  # the output and the final state
 
 L2_EPSILON = 1e-6
 
@@ -52,8 +52,8 @@ def in_chunks(rule: Rule) -> Result:
     return torch.cat(outputs, dim=2).transpose(1, 2), state
 
 
-def mix(mixer: Mixer) -> Result:
-    """From the convolution to the gated norm."""
+def rule_of(mixer: Mixer) -> Rule:
+    """What the mixer's convolution and gates hand to the delta rule."""
     case, wide = mixer.case, mixer.map(Tensor.double)
     back = torch.arange(1 - CONV_TAPS, 0, device=mixer.positions.device)
     ring_rows = (mixer.positions[:, None] + back) % CONV_TAPS
@@ -63,9 +63,13 @@ def mix(mixer: Mixer) -> Result:
     q, k, v = heads.split([KEY_HEADS, KEY_HEADS, case.value_heads], dim=2)
     q, k = (x * (x.square().sum(dim=-1, keepdim=True) + L2_EPSILON).rsqrt() for x in (q, k))
     g = wide.decay_rate * softplus(wide.a + wide.dt_bias)
-    o, state = recurrence(Rule(q, k, v, g, wide.b.sigmoid(), wide.state.mT))
+    return Rule(q, k, v, g, wide.b.sigmoid(), wide.state.mT)
+
+
+def mix(mixer: Mixer) -> Result:
+    o, state = recurrence(rule_of(mixer))
     normed = o * (o.square().mean(dim=-1, keepdim=True) + NORM_EPSILON).rsqrt()
-    return wide.norm * normed * silu(wide.z), state.mT
+    return mixer.norm * normed * silu(mixer.z.double()), state.mT
 
 
 def errors(found: Result, expected: Result) -> list[float]:
