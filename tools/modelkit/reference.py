@@ -43,6 +43,9 @@ class Reference:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text).ids)
 
+    def layer(self, index: int) -> Any:
+        return self._network.model.layers[index]
+
     def run(self, tokens: Sequence[int]) -> Trace:
         """Uses a GPU if there is one."""
         device = "cuda" if torch.cuda.is_available() else "cpu"

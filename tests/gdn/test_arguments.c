@@ -1,0 +1,3 @@
+#include "topics.h"
+
+const check argument_checks[] = {{0}};
