@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from gdnbench import ours, reference
+from gdnbench import ours, recorded, reference
 from gdnbench.inputs import CHUNK, HARD_KINDS, Case, Rule, random_mixer, random_rule
-from gdnbench.recorded import recorded_rule
 from gdnbench.reference import Result
 from gdnbench.run import CHUNKED, DECODE, VERIFY, Run
 
@@ -45,7 +44,9 @@ def _rules(run: Run) -> Iterator[tuple[str, Rule]]:
         for kind, harden in HARD_KINDS.items():
             yield kind, harden(random_rule(case, run.device))
     for heads in run.value_heads:
-        yield "recorded", recorded_rule(heads, run.device)
+        read = partial(recorded.rule, heads, run.device)
+        if rule := run.report.attempt("recorded", Case(heads, 1, recorded.ROWS), read):
+            yield "recorded", rule
 
 
 def _check_rule(run: Run, kind: str, rule: Rule) -> None:

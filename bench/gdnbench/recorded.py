@@ -12,16 +12,16 @@ from gdnbench.inputs import CONV_TAPS, KEY_HEADS, ROW_TYPE, WIDTH, Mixer, Rule
 PATH = Path(__file__).parents[2] / "tests/gdn/recorded.bin"
 HEADS = 2  # value heads, of one key head
 CHANNELS = (2 + HEADS) * WIDTH
-OUTPUT_ROWS = 4
+ROWS, OUTPUT_ROWS = 240, 4
 FLOATS = [CHANNELS * CONV_TAPS, HEADS, HEADS, WIDTH, OUTPUT_ROWS * HEADS * WIDTH]
 ROW = [CHANNELS, HEADS * WIDTH, HEADS, HEADS]
 
 
-def recorded_mixer(value_heads: int) -> Mixer:
+def mixer(value_heads: int) -> Mixer:
     """The recorded heads, repeated to fill the benchmark's shape."""
     contents = torch.frombuffer(bytearray(PATH.read_bytes()), dtype=torch.float32)
     conv, decay_rate, dt_bias, norm, _ = contents[: sum(FLOATS)].split(FLOATS)
-    rows = contents[sum(FLOATS) :].view(torch.float16).view(1, -1, sum(ROW))
+    rows = contents[sum(FLOATS) :].view(torch.float16).view(1, ROWS, sum(ROW))
     qkv, z, a, b = rows.split(ROW, dim=-1)
     heads = torch.arange(value_heads) % HEADS
     q_k_v = torch.cat([torch.arange(2).repeat_interleave(KEY_HEADS), 2 + heads])
@@ -41,8 +41,8 @@ def recorded_mixer(value_heads: int) -> Mixer:
     )
 
 
-def recorded_rule(value_heads: int, device: str) -> Rule:
-    exact = reference.rule_of(recorded_mixer(value_heads))
+def rule(value_heads: int, device: str) -> Rule:
+    exact = reference.rule_of(mixer(value_heads))
     floats = exact.map(lambda tensor: tensor.to(device, torch.float32).contiguous())
     rows = floats.map(lambda tensor: tensor.to(ROW_TYPE))
     return dataclasses.replace(rows, g=floats.g, initial_state=floats.initial_state)
