@@ -185,7 +185,6 @@ gdn_status gdn_take_kept(gdn_call *call, const int32_t *kept, const gdn_pool *po
     GDN_TRY(gdn_take_pool(call, pool, GDN_STATES));
     if (pool->history) GDN_TRY(take_history(call, pool));
     CHECK_ARRAY(kept, batch->sequences);
-    CHECK_ARRAY(pool->final, batch->sequences);
     GDN_REQUIRE(batch->log || !batch->rows, "batch->log is null, so there are no drafts to keep");
     return GDN_OK;
 }

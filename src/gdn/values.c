@@ -171,6 +171,6 @@ gdn_status gdn_check_values(const gdn_call *call, const gdn_device_ops *ops,
                             const gdn_context *context) {
     copies host = {.ops = ops, .context = context};
     gdn_status status = check_copy(&host, *call);
-    for (int i = 0; i < host.count; i++) free(host.blocks[i]);
+    for (int i = 0; i < MAX_BLOCKS; i++) free(host.blocks[i]);
     return status;
 }
