@@ -67,6 +67,7 @@ lint:
 	.venv/bin/mypy
 	$(CONFIGURE)
 	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '\.c$$'
+	clang-tidy --quiet examples/*.c -- -std=c11 -Iinclude
 
 clean:
 	rm -rf $(BUILD)

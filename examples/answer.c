@@ -13,7 +13,7 @@ static sluice_status answer(sluice_engine *engine, const char *question, sluice_
     if (status == SLUICE_OK) status = sluice_prompt(sequence, &request, error);
     while (status == SLUICE_OK && piece.finish == SLUICE_UNFINISHED) {
         status = sluice_next(sequence, &piece, error);
-        if (status == SLUICE_OK) fwrite(piece.text, 1, piece.length, stdout);
+        if (status == SLUICE_OK) (void)fwrite(piece.text, 1, piece.length, stdout);
     }
     sluice_sequence_close(sequence);
     return status;
@@ -21,14 +21,14 @@ static sluice_status answer(sluice_engine *engine, const char *question, sluice_
 
 int main(int argc, char **argv) {
     if (argc != 3) {
-        fputs("Usage: answer MODEL QUESTION\n", stderr);
+        (void)fputs("Usage: answer MODEL QUESTION\n", stderr);
         return 2;
     }
     sluice_error error;
     sluice_engine *engine = NULL;
     sluice_status status = sluice_open(argv[1], NULL, &engine, &error);
     if (status == SLUICE_OK) status = answer(engine, argv[2], &error);
-    if (status != SLUICE_OK) fprintf(stderr, "%s\n", error.message);
+    if (status != SLUICE_OK) (void)fprintf(stderr, "%s\n", error.message);
     sluice_close(engine);
     return status != SLUICE_OK;
 }

@@ -44,7 +44,7 @@ int main(void) {
     recall.k.data = recall.v.data = zeros;
 
     if (advance(&store, 2, &pool) != GDN_OK || advance(&recall, 1, &pool) != GDN_OK) {
-        fprintf(stderr, "%s\n", gdn_last_error());
+        (void)fprintf(stderr, "%s\n", gdn_last_error());
         return 1;
     }
     printf("%g %g %g %g\n", out[0][0], out[0][1], out[0][2], out[0][3]);
