@@ -1,5 +1,5 @@
 set(harness calls.c inputs.c main.c problem.c rows.c trial.c verdicts.c)
-set(topics test_accuracy.c test_arguments.c test_exactness.c test_faults.c)
+set(topics test_accuracy.c test_arguments.c test_exactness.c test_faults.c test_launches.c)
 sluice_test(gdn SOURCES ${harness} ${topics} LIBRARIES gdn gdn_reference OpenMP::OpenMP_C)
 sluice_gpu_test(gdn SOURCES ${harness} ${topics} LIBRARIES gdn gdn_reference OpenMP::OpenMP_C)
 sluice_test(gdn_select SOURCES test_select.c LIBRARIES gdn)

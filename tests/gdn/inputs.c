@@ -6,6 +6,7 @@
 
 #define RECORDING_PATH "tests/gdn/recorded.bin"
 
+enum { FEW_ROWS = 3 };
 enum { WIDTH = GDN_TUNED_WIDTH, HEADS = 2, VALUES = HEADS * WIDTH, CHANNELS = 2 * WIDTH + VALUES };
 
 /* As tools/record_gdn_inputs.py writes it: one key head of a layer of the bundled model. */
@@ -168,8 +169,8 @@ static void poison_rows(const sequence *s, float *rows, size_t width) {
     if (rows) memset(rows + s->first_row * width, POISON, s->rows * width * sizeof *rows);
 }
 
-/* With no state behind it, a row's output is a multiple of q . k. Where that one sum cancels by
- * chance, no precision has a small relative error, so its terms are given one sign. */
+/* With no state behind it, a row's output is a multiple of q . k. If that sum cancels by chance in
+ * a sequence of few rows, no precision has a small relative error, so its terms get one sign. */
 static void keep_from_cancelling(const problem *p, float *qk) {
     for (int i = 0; i < 2 * p->keys; i++) {
         float newest_tap = p->conv[(i + 1) * GDN_CONV_TAPS - 1];
@@ -184,7 +185,7 @@ static void fill_sequence(problem *p, int index) {
     if (s->initial) fill(&seed, s->initial, p->state_floats, -size, size);
     for (int back = 1; s->past && back <= SL_MIN(GDN_CONV_TAPS, s->position); back++)
         fill_channels(p, &seed, s->past + (size_t)(GDN_CONV_TAPS - back) * p->channels);
-    if (s->rows == 1 && (!s->initial || p->is.kind == TOTAL_DECAY))
+    if (s->rows && s->rows <= FEW_ROWS && (!s->initial || p->is.kind == TOTAL_DECAY))
         keep_from_cancelling(p, p->qkv + (size_t)s->first_row * p->channels);
     if (!s->padding || p->is.padding != NAN_PADDING) return;
     poison_rows(s, p->qkv, p->channels);

@@ -41,7 +41,8 @@ static int resume_after_fault(void **state) {
 }
 
 static size_t list_tests(struct CMUnitTest *list) {
-    const check *topics[] = {accuracy_checks, exactness_checks, fault_checks, argument_checks};
+    const check *topics[] = {launch_checks, accuracy_checks, exactness_checks, fault_checks,
+                             argument_checks};
     size_t count = 0;
     for (size_t topic = 0; topic < SL_COUNT(topics); topic++)
         for (const check *c = topics[topic]; c->run; c++)

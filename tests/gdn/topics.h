@@ -24,6 +24,7 @@ typedef struct {
 #define RAGGED(array) .sequences = SL_COUNT(array), .lengths = (array)
 
 /* Each list ends with a zero entry. */
-extern const check accuracy_checks[], exactness_checks[], fault_checks[], argument_checks[];
+extern const check launch_checks[], accuracy_checks[], exactness_checks[], fault_checks[],
+    argument_checks[];
 
 #endif
