@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from modelkit.paths import BUNDLED_MODEL, ROOT, SAMPLE_TEXT
 from modelkit.reference import Reference
 
@@ -18,7 +19,7 @@ PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b")
 
 
 def watch(gdn: Any) -> dict[str, Any]:
-    """Rounds the projections to fp16 on their way, so that the outputs answer to the file's rows."""
+    """Rounds the projections to fp16 on their way, so that the outputs follow from the file."""
     seen = {}
 
     def record(name: str) -> None:

@@ -260,6 +260,14 @@ void advance(trial *t, step s) {
     release(&c);
 }
 
+void advance_by_drafts(trial *t, step s, const int32_t *kept) {
+    s.drafts = true;
+    call c = prepare(t, s);
+    collect(&c, launch(&c));
+    keep(&c, kept);
+    release(&c);
+}
+
 void advance_to_end(trial *t, step s) {
     for (int i = 0; i < t->p->is.sequences; i++)
         while (t->done[i] < t->p->sequences[i].rows) advance(t, s);

@@ -10,6 +10,7 @@ enum { LEFT_OUT = -1 };
 
 /* Zero takes all the rows that are left, in one plain call. */
 typedef struct {
+    uint32_t flags;   /* the context's */
     int first, count; /* only these sequences */
     int rows;         /* at most this many of each, leaving out those that have ended */
     const int *take;  /* or exactly these, by sequence, or LEFT_OUT */
@@ -18,7 +19,6 @@ typedef struct {
     bool drafts;
     int snapshots; /* they go to the spare slots, in order */
     const int32_t *snapshot_rows;
-    uint32_t flags;
 } step;
 
 enum { IN_Q, IN_K, IN_V, IN_QKV, IN_Z, IN_G, IN_BETA, CONVOLVED, BEFORE_NORM, OUT, CALL_ARRAYS };
@@ -63,6 +63,8 @@ void expect_refusal(call *c, gdn_status (*attempt)(const call *), gdn_status wan
 
 /* Prepares, launches, collects and releases. */
 void advance(trial *t, step s);
+/* The same for drafts, of which sequence i of the call then keeps kept[i]. */
+void advance_by_drafts(trial *t, step s, const int32_t *kept);
 /* Repeats the step until every sequence has ended. */
 void advance_to_end(trial *t, step s);
 /* A trial after one call on everything. */

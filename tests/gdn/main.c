@@ -18,10 +18,10 @@ static test tests[MAX_TESTS];
 static char **arguments;
 
 static void run(void **state) {
-    static const check *previous;
+    static const char *previous = "";
     const test *t = *state;
-    if (t->check != previous) forget_problems();
-    previous = t->check;
+    if (strcmp(t->check->name, previous) != 0) forget_problems();
+    previous = t->check->name;
     take_failures();
     t->check->run(t->kernel);
     int failures = take_failures();

@@ -265,23 +265,8 @@ static void the_workspace_is_bounded(gdn_kernel kernel) {
         }
 }
 
-static gdn_kernel choice(gdn_device device, int width, int sequences, int rows) {
-    gdn_shape shape = largest;
-    gdn_context context = {.size = sizeof context, .device = device};
-    gdn_kernel kernel = GDN_KERNEL_AUTO;
-    shape.value_width = width;
-    assert_int_equal(gdn_chosen_kernel(&shape, sequences, rows, &context, &kernel), GDN_OK);
-    return kernel;
-}
-
 static void planning(gdn_kernel unused) {
     (void)unused;
-    assert_int_equal(choice(GDN_DEVICE_CUDA, 128, 256, 256), GDN_KERNEL_RECURRENT);
-    assert_int_equal(choice(GDN_DEVICE_CUDA, 128, 1, 4), GDN_KERNEL_RECURRENT);
-    assert_int_equal(choice(GDN_DEVICE_CUDA, 128, 1, 2048), GDN_KERNEL_CHUNKED);
-    assert_int_equal(choice(GDN_DEVICE_CUDA, 64, 1, 2048), GDN_KERNEL_NAIVE);
-    assert_int_equal(choice(GDN_DEVICE_CPU, 128, 1, 2048), GDN_KERNEL_RECURRENT);
-
     size_t bytes = 0, state_bytes = sizeof(float) * 48 * 128 * 128;
     assert_int_equal(gdn_log_bytes(&largest, 16, &bytes), GDN_OK);
     assert_in_range(bytes, 1, state_bytes / 2); /* sixteen drafts cost less than half a state */

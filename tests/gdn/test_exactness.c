@@ -57,6 +57,29 @@ static void separate_operations_are_accurate(gdn_kernel kernel) {
     }
 }
 
+static void the_convolution_rounds_its_fp32_result(gdn_kernel kernel) {
+    const problem *p = problem_for((scenario){.level = MIXER, .sequences = 2, .length = 9});
+    size_t count = (size_t)p->rows * p->channels;
+    float *results[GDN_BF16 + 1];
+    for (gdn_type type = GDN_F32; type <= GDN_BF16; type++) {
+        trial t = open_trial(p, kernel, "the convolution alone, into type %d", type);
+        call c = prepare(&t, (step){0});
+        device_rows out = new_rows(p->rows, 0, p->channels, type, STRIDED);
+        assert_int_equal(gdn_convolve(&c.shape, &c.mixer, &out.view, &c.pool, &c.batch, &c.context),
+                         GDN_OK);
+        results[type] = new_floats(count);
+        expect(&t, read_rows(&out, results[type], p->channels, c.map), "wrote beside `out`");
+        size_t same = 0;
+        while (same < count && results[type][same] == rounded_to(type, results[GDN_F32][same]))
+            same++;
+        expect(&t, same == count, "element %zu differs", same);
+        free_rows(&out);
+        release(&c);
+        close_trial(&t);
+    }
+    for (size_t i = 0; i < SL_COUNT(results); i++) free(results[i]);
+}
+
 static void many_tokens_equal_one_a_call(gdn_kernel kernel) {
     static const int lengths[] = {35, 20, 67, 3};
     const step steps[] = {{.rows = 3}, {.rows = 17, .with_starts = true}, {.rows = 67}};
@@ -97,8 +120,21 @@ static void cuts_on_chunk_edges_change_no_bit(gdn_kernel kernel) {
     }
 }
 
-/* Drafts all rows, keeps some, and compares with plain decode. `plain` has taken no more than
- * that of any sequence, and is brought up to it. */
+/* By plain decode, after a call without rows, which is all that a sequence keeping none gets. */
+static void catch_up(trial *plain, const trial *ahead) {
+    int *take = must_allocate(plain->p->is.sequences, sizeof *take);
+    for (bool behind = true; behind;) {
+        advance(plain, (step){.take = take});
+        behind = false;
+        for (int i = 0; i < plain->p->is.sequences; i++) {
+            take[i] = plain->done[i] < ahead->done[i] ? 1 : LEFT_OUT;
+            behind |= take[i] == 1;
+        }
+    }
+    free(take);
+}
+
+/* Drafts all rows and keeps some. `plain` has taken no more than those. */
 static void check_drafts(trial *plain, const trial *whole, const int32_t *kept) {
     const problem *p = plain->p;
     trial t = open_trial(p, plain->kernel, "drafts, the first sequence keeping %d", kept[0]);
@@ -109,11 +145,7 @@ static void check_drafts(trial *plain, const trial *whole, const int32_t *kept) 
     expect_same_outputs(&t, whole);
     keep(&c, kept);
     release(&c);
-    for (int i = 0; i < p->is.sequences; i++) {
-        if (!t.done[i]) advance(plain, (step){.first = i, .count = 1, .take = t.done});
-        while (plain->done[i] < t.done[i])
-            advance(plain, (step){.first = i, .count = 1, .rows = 1});
-    }
+    catch_up(plain, &t);
     expect_same_carries(&t, plain);
     close_trial(&t);
 }
@@ -150,26 +182,29 @@ static void ragged_drafts(gdn_kernel kernel) {
         check_prefixes(case_of(number, lengths, SL_COUNT(lengths)), kernel, -1, 3);
 }
 
-static void drafts_with_other_pools_and_widths(gdn_kernel kernel) {
+static void check_drafts_against_one_call(gdn_kernel kernel, scenario is, step s) {
+    const int32_t kept[] = {3, 4, 0};
+    is.sequences = SL_COUNT(kept);
+    is.length = 4;
+    const problem *p = problem_for(is);
+    trial t = open_trial(p, kernel, "drafts%s", s.separate ? ", separate" : "");
+    trial plain = open_trial(p, kernel, "one call");
+    advance_by_drafts(&t, s, kept);
+    s.take = kept;
+    advance(&plain, s);
+    close_expecting_same(&t, &plain);
+    close_trial(&plain);
+}
+
+static void drafts_with_other_options(gdn_kernel kernel) {
     gdn_shape odd = {.key_heads = 1, .value_heads = 3, .key_width = 37, .value_width = 70};
     for (level at = RULE; at < LEVELS; at++) {
-        scenario is = {.level = at, .sequences = 3, .length = 4, .pool_use = APART};
-        const problem *p = problem_for(is);
-        trial t = open_trial(p, kernel, "drafts"), plain = open_trial(p, kernel, "one call");
-        const int32_t kept[] = {3, 4, 0};
-        call c = prepare(&t, (step){.drafts = true});
-        collect(&c, launch(&c));
-        keep(&c, kept);
-        release(&c);
-        advance(&plain, (step){.take = kept});
-        close_expecting_same(&t, &plain);
-        close_trial(&plain);
-
-        is.pool_use = IN_PLACE;
-        is.shape = odd;
+        check_drafts_against_one_call(kernel, (scenario){.level = at, .pool_use = APART},
+                                      (step){0});
         if (BY_DEVICE(true, kernel != GDN_KERNEL_RECURRENT))
-            check_prefixes(problem_for(is), kernel, 0, 2);
+            check_drafts_against_one_call(kernel, (scenario){.level = at, .shape = odd}, (step){0});
     }
+    check_drafts_against_one_call(kernel, (scenario){.level = MIXER}, (step){.separate = true});
 }
 
 /* As speculation runs: draft, keep some, and draft again from there. */
@@ -179,12 +214,8 @@ static void rounds_of_drafts(gdn_kernel kernel) {
         const problem *p = problem_for(is);
         trial plain = run_in_steps(p, kernel, (step){.rows = 1});
         trial t = open_trial(p, kernel, "rounds of four drafts");
-        for (int32_t round = 0; t.done[0] < is.length; round++) {
-            call c = prepare(&t, (step){.rows = 4, .drafts = true});
-            collect(&c, launch(&c));
-            keep(&c, (int32_t[]){round % 5});
-            release(&c);
-        }
+        for (int32_t round = 0; t.done[0] < is.length; round++)
+            advance_by_drafts(&t, (step){.rows = 4}, (int32_t[]){round % 5});
         close_expecting_same(&t, &plain);
         close_trial(&plain);
     }
@@ -278,11 +309,12 @@ static void snapshots_in_decode(gdn_kernel kernel) {
 
 const check exactness_checks[] = {CHECK(fused_equals_separate, RECURRENT),
                                   CHECK(separate_operations_are_accurate, NAMED),
+                                  CHECK(the_convolution_rounds_its_fp32_result, STEPWISE),
                                   CHECK(many_tokens_equal_one_a_call, STEPWISE),
                                   CHECK(cuts_on_chunk_edges_change_no_bit, NAMED),
                                   CHECK(drafts_of_every_length_and_prefix, STEPWISE),
                                   CHECK(ragged_drafts, STEPWISE),
-                                  CHECK(drafts_with_other_pools_and_widths, STEPWISE | AUTO),
+                                  CHECK(drafts_with_other_options, STEPWISE | AUTO),
                                   CHECK(rounds_of_drafts, STEPWISE | AUTO),
                                   CHECK(snapshots_and_resuming, NAMED),
                                   CHECK(snapshots_in_decode, NAMED),

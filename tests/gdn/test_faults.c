@@ -16,6 +16,35 @@ static void offsets_past_32_bits(gdn_kernel kernel) {
     check_both_levels(kernel, (scenario){.length = 70, .far_row_stride = PAST_32_BITS / 64});
 }
 
+static void offsets_past_32_bits_in_drafts(gdn_kernel kernel) {
+    scenario is = {.level = MIXER, .length = 2, .slot_gap = PAST_32_BITS};
+    trial t = open_trial(problem_for(is), kernel, "drafts");
+    advance_by_drafts(&t, (step){0}, (int32_t[]){2});
+    expect_accurate(&t);
+    close_trial(&t);
+}
+
+/* Histories are always packed, so it takes millions of slots. */
+static void offsets_past_32_bits_in_histories(gdn_kernel kernel) {
+    const problem *p = problem_for(
+        (scenario){.level = MIXER, .length = 9, .positions = AT_ZERO, .pool_use = NO_STATES});
+    trial t = open_trial(p, kernel, "in the last of very many slots");
+    const gdn_pool small = t.pool;
+    const int small_slot = t.slot[0];
+    int64_t floats = (int64_t)GDN_CONV_TAPS * p->channels;
+    t.slot[0] = (int)(PAST_32_BITS / floats);
+    t.pool.slots = t.slot[0] + 1;
+    size_t bytes = t.pool.slots * floats * sizeof(float);
+    t.pool.history = sparse_allocate(bytes);
+    device_fill(t.pool.history + t.slot[0] * floats, POISON, floats * sizeof(float));
+    advance(&t, (step){0});
+    expect_accurate(&t);
+    sparse_free(t.pool.history, bytes);
+    t.pool = small;
+    t.slot[0] = small_slot;
+    close_trial(&t);
+}
+
 static void padded_rows(gdn_kernel kernel) {
     static const int lengths[] = {5, 70, 66, 1, 1, 0, 2, 0, 3, 9, 130};
     for (padding_choice padding = SOME_PADDING; padding <= NAN_PADDING; padding++) {
@@ -146,6 +175,7 @@ static void low_precision_at_depth(gdn_kernel kernel) {
     check_accuracy(kernel, is);
     is.kind = WEAK_DECAY;
     is.level = MIXER;
+    is.shape.key_width = is.shape.value_width = BY_DEVICE(32, GDN_TUNED_WIDTH);
     check_accuracy(kernel, is);
 }
 
@@ -179,6 +209,8 @@ static void batch_dependent_results(gdn_kernel kernel) {
 }
 
 const check fault_checks[] = {CHECK(offsets_past_32_bits, NAMED),
+                              CHECK(offsets_past_32_bits_in_drafts, STEPWISE),
+                              CHECK(offsets_past_32_bits_in_histories, NAMED),
                               CHECK(padded_rows, NAMED),
                               CHECK(ragged_batches_with_empty_sequences, NAMED),
                               CHECK(ragged_batches_of_many_sequences, NAMED),
