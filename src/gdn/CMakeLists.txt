@@ -8,3 +8,5 @@ endif()
 
 add_library(gdn_reference STATIC EXCLUDE_FROM_ALL reference.c)
 target_link_libraries(gdn_reference PRIVATE OpenMP::OpenMP_C m)
+# Instrumented, the reference would take half of a sanitized test's time.
+target_compile_options(gdn_reference PRIVATE -fno-sanitize=all)

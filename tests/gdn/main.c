@@ -16,9 +16,9 @@ typedef struct {
 
 static test tests[MAX_TESTS];
 static char **arguments;
+static const char *previous = ""; /* the check that ran last */
 
 static void run(void **state) {
-    static const char *previous = "";
     const test *t = *state;
     if (strcmp(t->check->name, previous) != 0) forget_problems();
     previous = t->check->name;
@@ -69,5 +69,6 @@ int main(int argc, char **argv) {
     int failed = _cmocka_run_group_tests("libgdn", list + first, count - first, NULL, NULL);
     forget_problems();
     print_worst_errors();
-    return failed || resume ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (!*previous && !resume) puts("no test has such a name");
+    return failed || resume || !*previous ? EXIT_FAILURE : EXIT_SUCCESS;
 }
