@@ -121,6 +121,15 @@ struct scaled_state {
     }
 };
 
+/* The compiler would branch around a store and the arithmetic before it. */
+__device__ void store_if(bool wanted, uint32_t *at, uint32_t bits) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int(wanted)), "l"(at), "r"(bits));
+}
+
+__device__ void store_if(bool wanted, float2 *at, float2 pair) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3}; }" ::"r"(int(wanted)), "l"(at), "f"(pair.x), "f"(pair.y));
+}
+
 /* The lane's share of a chunk's rows of v and of out. */
 template <gdn_type TYPE>
 class value_rows {
@@ -159,7 +168,10 @@ class value_rows {
         for_each_row(w.c.rule.out, number, [&](int n, int e, int token, pair *at, bool present) {
             float2 out = {o[n].v[e] * factor[token] * unscale.x,
                           o[n].v[e + 2] * factor[token] * unscale.y};
-            if (present) write_pair(TYPE, at, out);
+            if constexpr (TYPE == GDN_F32)
+                store_if(present, at, out);
+            else
+                store_if(present, at, narrow_pair(TYPE, out.x, out.y));
         });
     }
 

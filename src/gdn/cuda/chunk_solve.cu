@@ -45,22 +45,18 @@ __device__ void load_rows(const window &w, const block_chunk &mine, int kind,
     const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
     key_rows &to = kind == QUERY ? shared.keys.q : shared.keys.k;
     int first = threadIdx.x / LANES, lane = threadIdx.x % LANES;
-    fetched got[ROUNDS][QUADS] = {};
-#pragma unroll
-    for (int round = 0, token = first; round < ROUNDS; round++, token += AT_ONCE) {
-        if (!mine.place.has(token)) continue;
-#pragma unroll
-        for (int i = 0; i < QUADS; i++)
-            got[round][i] = fetch_quad(rows, w.data_row(mine.number, mine.place) + token,
-                                       blockIdx.y, 4 * (i * LANES + lane));
-    }
+    fetched_quad got[ROUNDS * QUADS];
+    fetch_quads(got, rows.type, [&](int n) {
+        int row = w.data_row(mine.number, mine.place) + mine.place.nearest(first + n / QUADS * AT_ONCE);
+        return address_of(rows, row, blockIdx.y, 4 * (n % QUADS * LANES + lane));
+    });
 #pragma unroll
     for (int round = 0, token = first; round < ROUNDS; round++, token += AT_ONCE) {
         float4 x[QUADS];
         float largest = 0, squares = 0;
 #pragma unroll
         for (int i = 0; i < QUADS; i++) {
-            x[i] = got[round][i].quad(rows.type);
+            x[i] = mine.place.has(token) ? got[round * QUADS + i].widen(rows.type) : float4{};
             largest = fmaxf(fmaxf(largest, fmaxf(fabsf(x[i].x), fabsf(x[i].y))),
                             fmaxf(fabsf(x[i].z), fabsf(x[i].w)));
             squares = dot(x[i], x[i], squares);

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant
     int channel = blockIdx.y * WIDTH + lane_index() * 4, first = warp_index() * WARP_TOKENS;
     const gdn_rows &out = kind == QUERY ? c.rule.q : kind == KEY ? c.rule.k : c.rule.v;
 
-    raw_window<WARP_TOKENS> raw(c, mine.sequence, mine.place.row + first, mine.sequence.end_row,
+    raw_window<WARP_TOKENS> raw(c, mine.sequence, mine.place.row + first,
                                 channel);
     convolution conv;
     conv.load(c, channel);
@@ -37,22 +37,19 @@ __global__ void __launch_bounds__(THREADS)
     norm_kernel(const __grid_constant__ window w, const gdn_rows out) {
     const gdn_call &c = w.c;
     block_chunk mine(w);
+    if (mine.place.is_empty()) return;
     int head = blockIdx.y, value = lane_index() * 4, first = warp_index() * WARP_TOKENS;
-    int staged_row = w.data_row(mine.number, mine.place) + first, row = mine.place.row + first;
     float4 norm = load4(c.norm + value);
-    fetched o[WARP_TOKENS] = {}, z[WARP_TOKENS] = {};
+    fetched_quad o[WARP_TOKENS], z[WARP_TOKENS];
+    fetch_quads(o, GDN_F32, [&](int i) {
+        return address_of(c.rule.out, w.data_row(mine.number, mine.place) + mine.place.nearest(first + i), head, value);
+    });
+    fetch_quads(z, c.z.type, [&](int i) { return address_of(c.z, mine.place.row + mine.place.nearest(first + i), head, value); });
 #pragma unroll
     for (int i = 0; i < WARP_TOKENS; i++) {
-        if (!mine.place.has(first + i) || mine.sequence.padding) continue;
-        o[i] = fetch_quad(c.rule.out, staged_row + i, head, value);
-        z[i] = fetch_quad(c.z, row + i, head, value);
+        float4 y = normalized_output(o[i].widen(GDN_F32), norm * silu(z[i].widen(c.z.type)), c.norm_epsilon);
+        if (mine.place.has(first + i)) write(out, mine.place.row + first + i, head, value, mine.sequence.padding ? float4{} : y);
     }
-#pragma unroll
-    for (int i = 0; i < WARP_TOKENS; i++)
-        if (mine.place.has(first + i))
-            write(out, row + i, head, value,
-                  normalized_output(o[i].quad(GDN_F32), norm * silu(z[i].quad(c.z.type)),
-                                    c.norm_epsilon));
 }
 
 /* Where each part of the workspace begins. */

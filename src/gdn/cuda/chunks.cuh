@@ -71,6 +71,8 @@ struct chunk {
 
     __device__ bool is_empty() const { return begin >= end; }
     __device__ bool has(int token) const { return begin <= token && token < end; }
+    /* A token that is safe to load in place of one that the chunk may lack. */
+    __device__ int nearest(int token) const { return max(begin, min(token, end - 1)); }
 };
 
 /* The chunks numbered from `first` up to `end`. A long call goes window by window, so that its

@@ -8,7 +8,7 @@
 namespace gdn {
 namespace {
 
-constexpr int THREADS = 256, LINES = 16;
+constexpr int THREADS = 256, LINES = 16, TOKENS = 16;
 
 __device__ int end_of_kept(const gdn_sequence &sequence, int kept) {
     return sequence.first_row + max(0, min(kept, sequence.end_row - sequence.first_row));
@@ -44,6 +44,7 @@ __global__ void __launch_bounds__(GDN_MAX_WIDTH)
     replay_kernel(const __grid_constant__ gdn_call c, const int32_t *kept) {
     gdn_sequence sequence = gdn_sequence_at(&c, blockIdx.x);
     if (sequence.padding) return;
+    __shared__ float down[TOKENS][LINES], decay[TOKENS];
     int head = blockIdx.y, first = blockIdx.z * LINES, at = first * blockDim.x + threadIdx.x;
     bool by_value = c.pool.layout == GDN_STATE_VALUE_KEY;
     int lines = min(LINES, (by_value ? c.shape.value_width : c.shape.key_width) - first);
@@ -53,15 +54,27 @@ __global__ void __launch_bounds__(GDN_MAX_WIDTH)
     for (int i = 0; i < LINES; i++) s[i] = initial && i < lines ? initial[at + i * blockDim.x] : 0;
 
     int end = end_of_kept(sequence, kept[blockIdx.x]);
-#pragma unroll 4
-    for (int row = sequence.first_row; row < end; row++) {
-        gdn_log_entry entry = gdn_log_at(&c, row);
-        const float *k = entry.k + gdn_key_head(&c.shape, head) * c.shape.key_width;
-        const float *u = entry.u + head * c.shape.value_width;
-        float decay = entry.decay[head], across = (by_value ? k : u)[threadIdx.x];
-        const float *down = (by_value ? u : k) + first;
+    for (int start = sequence.first_row; start < end; start += TOKENS) {
+        auto entry = [&](int token) { return gdn_log_at(&c, min(start + token, end - 1)); };
+        auto k = [&](int token) { return entry(token).k + gdn_key_head(&c.shape, head) * c.shape.key_width; };
+        auto u = [&](int token) { return entry(token).u + head * c.shape.value_width; };
+        float across[TOKENS];
 #pragma unroll
-        for (int i = 0; i < LINES; i++) s[i] = fmaf(across, down[min(i, lines - 1)], s[i] * decay);
+        for (int token = 0; token < TOKENS; token++) across[token] = (by_value ? k(token) : u(token))[threadIdx.x];
+        __syncthreads();
+#pragma unroll 2
+        for (int n = threadIdx.x; n < TOKENS * LINES; n += blockDim.x) {
+            int token = n / LINES, i = n % LINES;
+            down[token][i] = (by_value ? u(token) : k(token))[first + min(i, lines - 1)];
+            if (i == 0) decay[token] = entry(token).decay[head];
+        }
+        __syncthreads();
+#pragma unroll
+        for (int token = 0; token < TOKENS; token++) {
+            if (start + token >= end) break;
+#pragma unroll
+            for (int i = 0; i < LINES; i++) s[i] = fmaf(across[token], down[token][i], s[i] * decay[token]);
+        }
     }
     float *final = c.pool.final + gdn_state_offset(&c, sequence.slot, head);
 #pragma unroll

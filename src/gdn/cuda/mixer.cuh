@@ -62,37 +62,46 @@ struct convolution {
     }
 };
 
-__device__ inline float4 remembered(const gdn_call &c, int slot, int position, int channel) {
-    return position < 0 ? float4{} : load4(gdn_history_row(&c, slot, position) + channel);
-}
+/* A slot's history for four channels. The whole ring is loaded, so as not to wait for the position. */
+struct history_ring {
+    float4 rows[GDN_CONV_TAPS];
 
-/* m for COUNT rows from `first` on, and for the rows before them. Rows from `end` on give zeros. */
+    __device__ void load(const gdn_call &c, int slot, int channel) {
+#pragma unroll
+        for (int i = 0; i < GDN_CONV_TAPS; i++) rows[i] = load4(gdn_history_row(&c, slot, i) + channel);
+    }
+
+    __device__ float4 at(int position) const {
+        float4 even = position & 2 ? rows[2] : rows[0], odd = position & 2 ? rows[3] : rows[1];
+        return position < 0 ? float4{} : position & 1 ? odd : even;
+    }
+};
+
+/* m for COUNT rows from `first` on, and for the rows before them. Past the end of the sequence,
+ * which has a row, its last one repeats. */
 template <int COUNT>
 struct raw_window {
-    float4 m[EARLIER_TAPS + COUNT];
+    static constexpr int ROWS = EARLIER_TAPS + COUNT;
+    float4 m[ROWS];
 
-    __device__ raw_window(const gdn_call &c, const gdn_sequence &sequence, int first, int end,
-                          int channel) {
-        fetched got[EARLIER_TAPS + COUNT] = {};
+    __device__ raw_window(const gdn_call &c, const gdn_sequence &sequence, int first, int channel) {
+        int oldest = first - EARLIER_TAPS, before = sequence.first_row - oldest;
+        history_ring history;
+        if (before > 0) history.load(c, sequence.slot, channel);
+        fetched_quad got[ROWS];
+        fetch_quads(got, c.qkv.type, [&](int i) {
+            return address_of(c.qkv, max(sequence.first_row, min(oldest + i, sequence.end_row - 1)), 0, channel);
+        });
 #pragma unroll
-        for (int i = 0, row = first - EARLIER_TAPS; i < EARLIER_TAPS + COUNT; i++, row++) {
-            int position = sequence.position + row - sequence.first_row;
-            if (row >= sequence.first_row && row < end) got[i] = fetch_quad(c.qkv, row, 0, channel);
-            if (row < sequence.first_row && position >= 0)
-                got[i].bits = __ldcg(reinterpret_cast<const uint4 *>(
-                    gdn_history_row(&c, sequence.slot, position) + channel));
-        }
+        for (int i = 0; i < ROWS; i++) m[i] = got[i].widen(c.qkv.type);
+        if (before <= 0) return;
 #pragma unroll
-        for (int i = 0, row = first - EARLIER_TAPS; i < EARLIER_TAPS + COUNT; i++, row++)
-            m[i] = got[i].quad(row < sequence.first_row ? GDN_F32 : c.qkv.type);
+        for (int i = 0; i < ROWS; i++)
+            if (i < before) m[i] = history.at(sequence.position - before + i);
     }
 
-    __device__ float4 newest(int i) const {
-        return m[EARLIER_TAPS + i];
-    }
-    __device__ float4 convolved(const convolution &conv, int i) const {
-        return conv.finish(conv.begin(m + i), newest(i));
-    }
+    __device__ float4 newest(int i) const { return m[EARLIER_TAPS + i]; }
+    __device__ float4 convolved(const convolution &conv, int i) const { return conv.finish(conv.begin(m + i), newest(i)); }
 };
 
 __device__ inline float inverse_length(float squares) {
@@ -116,7 +125,7 @@ class gates {
     }
 
     __device__ float log_decay(const gdn_rule &rule) const {
-        float given = g.single(rule.g.type), x = given + dt_bias;
+        float given = g.widen(rule.g.type), x = given + dt_bias;
         if (!rule.decay_rate) return given;
         return decay_rate * (x > GDN_SOFTPLUS_LINEAR_FROM ? x : log1pf(expf(x)));
     }
@@ -125,13 +134,13 @@ class gates {
 
     __device__ float beta(const gdn_rule &rule) const {
         if (!rule.beta.data) return 1;
-        float given = b.single(rule.beta.type);
+        float given = b.widen(rule.beta.type);
         return (rule.flags & GDN_BETA_IS_LOGIT ? sigmoid(given) : given) *
                (rule.flags & GDN_DOUBLE_BETA ? 2 : 1);
     }
 
   private:
-    fetched g{}, b{};
+    fetched_single g{}, b{};
     float decay_rate = 0, dt_bias = 0;
 };
 

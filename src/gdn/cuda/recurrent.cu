@@ -35,7 +35,7 @@ __device__ void prepare_heads(const gdn_call &c, const tile &rows, int first, in
     if (MIXER) {
         convolution conv;
         conv.load(c, channel);
-        raw_window<AT_ONCE> raw(c, rows.sequence, row, rows.end_row, channel);
+        raw_window<AT_ONCE> raw(c, rows.sequence, row, channel);
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
             x[i] = raw.convolved(conv, i);
@@ -44,12 +44,12 @@ __device__ void prepare_heads(const gdn_call &c, const tile &rows, int first, in
         }
     } else {
         const gdn_rows &given = kind == QUERY ? c.rule.q : kind == KEY ? c.rule.k : c.rule.v;
-        fetched got[AT_ONCE];
+        fetched_quad got[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
             got[i] = fetch_quad(given, min(row + i, rows.end_row - 1), head, lane_index() * 4);
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) x[i] = got[i].quad(given.type);
+        for (int i = 0; i < AT_ONCE; i++) x[i] = got[i].widen(given.type);
     }
     if (kind != VALUE && c.rule.flags & GDN_NORMALIZE_QK) {
 #pragma unroll
@@ -61,6 +61,15 @@ __device__ void prepare_heads(const gdn_call &c, const tile &rows, int first, in
         if (logs && kind == KEY && row + i < rows.end_row)
             store4(gdn_log_at(&c, row + i).k + head * WIDTH + lane_index() * 4, x[i]);
     }
+}
+
+/* Brings q, k and v for up to two tiles into L2, so that only the first load waits for memory. */
+__device__ void prefetch_rows(const gdn_call &c, int first_row, int end_row) {
+    int row = first_row + threadIdx.x / 4, i = threadIdx.x % 4 * WIDTH / 4, key_head = gdn_key_head(&c.shape, blockIdx.y);
+    if (row >= end_row) return;
+    prefetch_to_l2(address_of(c.rule.q, row, key_head, i));
+    prefetch_to_l2(address_of(c.rule.k, row, key_head, i));
+    prefetch_to_l2(address_of(c.rule.v, row, blockIdx.y, i));
 }
 
 /* A lane for each token. */
@@ -95,7 +104,7 @@ class output_share {
                 present
                     ? reinterpret_cast<const float4 *>(shared.outputs[first() + i])[lane_index()]
                     : float4{};
-            out[i] = normalized_output(o, norm * silu(z[i].quad(c.z.type)), c.norm_epsilon);
+            out[i] = normalized_output(o, norm * silu(z[i].widen(c.z.type)), c.norm_epsilon);
         }
 #pragma unroll
         for (int i = 0, row = rows.first_row + first(); i < AT_ONCE; i++, row++)
@@ -108,7 +117,7 @@ class output_share {
     }
 
     float4 norm;
-    fetched z[AT_ONCE];
+    fetched_quad z[AT_ONCE];
 };
 
 /* Advances `state` over the sequence's rows from `first_row` up to `end_row`. When `quiet`, that is
@@ -118,11 +127,12 @@ __device__ void walk(const gdn_call &c, const gdn_sequence &sequence, int first_
                      bool quiet, state_rows &state) {
     constexpr int GROUPS = MOST_SLICES / SLICES; /* of four warps, one in each role */
     __shared__ tile_memory shared;
-    int head = blockIdx.y, role = warp_index() % ROLES, value = state_rows::first_value();
+    int head = blockIdx.y, role = warp_index() % ROLES, value = state.first_value;
     int snapshot = quiet ? c.batch.snapshots : gdn_first_snapshot(&c.batch, first_row);
     for (int start = first_row; start < end_row; start += TILE) {
         tile rows{sequence, start, min(start + TILE, end_row)};
         output_share share;
+        prefetch_rows(c, start, min(start + 2 * TILE, end_row));
         if (MIXER) team<SLICES>::announce();
         if (role == GATES) {
             if (MIXER) share.fetch(c, rows);
@@ -136,6 +146,8 @@ __device__ void walk(const gdn_call &c, const gdn_sequence &sequence, int first_
         __syncthreads();
         if (MIXER && SLICES > 1) team<SLICES>::wait();
 
+        if (start == first_row) state.clear_if(sequence.fresh && !quiet);
+#pragma unroll 2
         for (int row = start; row < rows.end_row; row++) {
             int token = row - start;
             state_rows::step step = state.advance(shared.tokens[token], c.rule.scale);
@@ -170,9 +182,10 @@ __global__ void __launch_bounds__(SLICE_THREADS<SLICES>)
     gdn_sequence sequence = gdn_sequence_at(
         &c, finishing ? gdn_owner_of(&c.batch, c.batch.snapshot_rows[blockIdx.x]) : blockIdx.x);
     int first_row = sequence.first_row, end_row = sequence.end_row;
+    state_rows state(blockIdx.z);
     if (sequence.padding) {
         for (int row = first_row; row < end_row && state_rows::is_leader() && !finishing; row++)
-            write(c.rule.out, row, head, state_rows::first_value(), float2{});
+            write(c.rule.out, row, head, state.first_value, float2{});
         return;
     }
     float *final =
@@ -181,17 +194,20 @@ __global__ void __launch_bounds__(SLICE_THREADS<SLICES>)
         end_row = c.batch.snapshot_rows[blockIdx.x] + 1;
         first_row = max(first_row, end_row - (sequence.position + end_row - first_row) % GDN_CHUNK);
     }
-    state_rows state;
-    state.load(finishing ? final : initial_state(c, sequence, head), c.pool.layout);
+    if (finishing)
+        state.load(final, c.pool.layout);
+    else
+        state.load_initial(c, sequence.slot);
+    if (first_row == end_row) state.clear_if(sequence.fresh && !finishing);
     walk<MIXER, SLICES>(c, sequence, first_row, end_row, finishing, state);
     state.store(final, c.pool.layout);
 }
 
 cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaStream_t stream) {
-    return launch_heads(c.conv ? recurrent_kernel<true, MOST_SLICES>
-                               : recurrent_kernel<false, MOST_SLICES>,
-                        c.conv ? recurrent_kernel<true, 1> : recurrent_kernel<false, 1>, c, count,
-                        false, stream, finishing);
+    auto sliced = c.conv ? recurrent_kernel<true, MOST_SLICES> : recurrent_kernel<false, MOST_SLICES>;
+    auto whole = c.conv ? recurrent_kernel<true, 1> : recurrent_kernel<false, 1>;
+    int slices = should_slice(sliced, c, count) ? MOST_SLICES : 1;
+    return launch(slices > 1 ? sliced : whole, head_blocks(c, count, slices, SLICE_THREADS<1> / slices, stream), c, finishing);
 }
 
 } // namespace

@@ -29,41 +29,54 @@ __device__ inline uint32_t narrow_pair(gdn_type type, float low, float high) {
     return type == GDN_F16 ? pack_halves(low, high) : *reinterpret_cast<uint32_t *>(&pair);
 }
 
-/* Up to four elements as memory has them. Widening waits for the load, so it is a step of its own:
- * a kernel fetches all that it needs first. */
-struct fetched {
-    uint4 bits;
+/* Elements as memory has them. Widening waits for the load, so it is a step of its own: a kernel
+ * fetches all that it needs first. No register is the target of two loads, even on different
+ * branches, or the second would wait for the first. */
+struct fetched_quad {
+    uint2 low, high; /* 16-bit types fill only `low` */
 
-    __device__ float4 quad(gdn_type type) const {
-        float2 low = widen_pair(type, bits.x), high = widen_pair(type, bits.y);
-        if (type != GDN_F32) return {low.x, low.y, high.x, high.y};
-        return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z),
-                __uint_as_float(bits.w)};
+    __device__ float4 widen(gdn_type type) const {
+        float2 first = widen_pair(type, low.x), second = widen_pair(type, low.y);
+        if (type != GDN_F32) return {first.x, first.y, second.x, second.y};
+        return {__uint_as_float(low.x), __uint_as_float(low.y), __uint_as_float(high.x), __uint_as_float(high.y)};
     }
-
-    __device__ float single(gdn_type type) const { return quad(type).x; }
 };
 
-__device__ inline fetched fetch_quad(const gdn_rows &rows, int row, int head, int i) {
-    const char *at = address_of(rows, row, head, i);
-    fetched got{};
-    if (rows.type == GDN_F32)
-        got.bits = __ldcg(reinterpret_cast<const uint4 *>(at));
-    else
-        *reinterpret_cast<uint2 *>(&got.bits) = __ldcg(reinterpret_cast<const uint2 *>(at));
-    return got;
+struct fetched_single {
+    uint16_t low, high;
+
+    __device__ float widen(gdn_type type) const {
+        return type == GDN_F32 ? __uint_as_float(uint32_t(high) << 16 | low) : widen_pair(type, low).x;
+    }
+};
+
+__device__ inline fetched_quad fetch_quad(const gdn_rows &rows, int row, int head, int i) {
+    const uint2 *at = reinterpret_cast<const uint2 *>(address_of(rows, row, head, i));
+    return {__ldcg(at), rows.type == GDN_F32 ? __ldcg(at + 1) : uint2{}};
 }
 
-__device__ inline fetched fetch_single(const gdn_rows &rows, int row, int head, int i = 0) {
-    const char *at = address_of(rows, row, head, i);
-    fetched got{};
-    got.bits.x = rows.type == GDN_F32 ? __ldcg(reinterpret_cast<const uint32_t *>(at))
-                                      : __ldcg(reinterpret_cast<const uint16_t *>(at));
-    return got;
+/* The same for many, in whole loads: got[n] is the quad at address(n). */
+template <int COUNT, typename Address>
+__device__ void fetch_quads(fetched_quad (&got)[COUNT], gdn_type type, Address address) {
+    if (type == GDN_F32) {
+#pragma unroll
+        for (int n = 0; n < COUNT; n++) {
+            uint4 bits = __ldcg(reinterpret_cast<const uint4 *>(address(n)));
+            got[n] = {{bits.x, bits.y}, {bits.z, bits.w}};
+        }
+    } else {
+#pragma unroll
+        for (int n = 0; n < COUNT; n++) got[n] = {__ldcg(reinterpret_cast<const uint2 *>(address(n))), {}};
+    }
+}
+
+__device__ inline fetched_single fetch_single(const gdn_rows &rows, int row, int head, int i = 0) {
+    const uint16_t *at = reinterpret_cast<const uint16_t *>(address_of(rows, row, head, i));
+    return {__ldcg(at), rows.type == GDN_F32 ? __ldcg(at + 1) : uint16_t(0)};
 }
 
 __device__ inline float read(const gdn_rows &rows, int row, int head, int i) {
-    return fetch_single(rows, row, head, i).single(rows.type);
+    return fetch_single(rows, row, head, i).widen(rows.type);
 }
 
 __device__ inline void write(const gdn_rows &rows, int row, int head, int i, float x) {
@@ -74,15 +87,12 @@ __device__ inline void write(const gdn_rows &rows, int row, int head, int i, flo
         *reinterpret_cast<uint16_t *>(at) = uint16_t(narrow_pair(rows.type, x, 0));
 }
 
-__device__ inline void write_pair(gdn_type type, void *at, float2 x) {
-    if (type == GDN_F32)
-        *static_cast<float2 *>(at) = x;
-    else
-        *static_cast<uint32_t *>(at) = narrow_pair(type, x.x, x.y);
-}
-
 __device__ inline void write(const gdn_rows &rows, int row, int head, int i, float2 x) {
-    write_pair(rows.type, address_of(rows, row, head, i), x);
+    char *at = address_of(rows, row, head, i);
+    if (rows.type == GDN_F32)
+        *reinterpret_cast<float2 *>(at) = x;
+    else
+        *reinterpret_cast<uint32_t *>(at) = narrow_pair(rows.type, x.x, x.y);
 }
 
 __device__ inline void write(const gdn_rows &rows, int row, int head, int i, float4 x) {

@@ -194,8 +194,8 @@ class hopper_engine {
         wait_for_products<PENDING>(sums...);
     }
 
+    /* Every load from the stage has been used by now, so the copy cannot overtake one. */
     __device__ void release(int number) {
-        fence_shared_accesses();
         __syncthreads();
         request(number + STAGES);
     }

@@ -23,14 +23,23 @@ struct token_inputs {
 /* Eight lanes share two neighbouring rows of S, so each load of q and k serves both. */
 class state_rows {
   public:
-    static __device__ int first_value() {
-        return (blockIdx.z * blockDim.x + threadIdx.x) / ROW_LANES * 2;
-    }
+    int first_value;
+
+    /* The thread's rows in the n-th run of blockDim.x threads. */
+    __device__ explicit state_rows(int n) : first_value((n * blockDim.x + threadIdx.x) / ROW_LANES * 2) {}
+
     static __device__ bool is_leader() { return threadIdx.x % ROW_LANES == 0; }
 
-    /* From NULL, zeros. */
+    /* The state of a fresh sequence is loaded too, so as not to wait for its position. */
+    __device__ void load_initial(const gdn_call &c, int slot) {
+        if (c.pool.initial) load(c.pool.initial + gdn_state_offset(&c, slot, blockIdx.y), c.pool.layout);
+    }
+
+    __device__ void clear_if(bool fresh) {
+        for_each_quad([&](int, float4 &quad) { quad = fresh ? float4{} : quad; });
+    }
+
     __device__ void load(const float *state, gdn_state_layout layout) {
-        if (!state) return;
         if (layout == GDN_STATE_VALUE_KEY)
             for_each_quad([&](int at, float4 &quad) {
                 quad = __ldcs(reinterpret_cast<const float4 *>(state + at));
@@ -60,7 +69,7 @@ class state_rows {
     __device__ step advance(const token_inputs &token, float scale) {
         const float4 *q = token.qkv[QUERY] + threadIdx.x % ROW_LANES,
                      *k = token.qkv[KEY] + threadIdx.x % ROW_LANES;
-        const float *v = reinterpret_cast<const float *>(token.qkv[VALUE]) + first_value();
+        const float *v = reinterpret_cast<const float *>(token.qkv[VALUE]) + first_value;
         float recalled[2] = {}, u[2], out[2] = {};
 #pragma unroll
         for (int i = 0; i < HELD; i++)
@@ -93,14 +102,14 @@ class state_rows {
         for (int r = 0; r < 2; r++)
 #pragma unroll
             for (int i = 0; i < HELD; i++)
-                visit((first_value() + r) * WIDTH + first_key(i), s[r][i]);
+                visit((first_value + r) * WIDTH + first_key(i), s[r][i]);
     }
 
     template <typename Visit>
     __device__ void for_each_key(Visit visit) {
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            int at = first_key(i) * WIDTH + first_value();
+            int at = first_key(i) * WIDTH + first_value;
             visit(at, s[0][i].x, s[1][i].x);
             visit(at + WIDTH, s[0][i].y, s[1][i].y);
             visit(at + 2 * WIDTH, s[0][i].z, s[1][i].z);
@@ -145,24 +154,17 @@ struct team {
     }
 };
 
-/* Launches the sliced kernel if the batch is small and slices can run, else the whole one. */
-template <typename... Parameters>
-cudaError_t launch_heads(void (*sliced)(gdn_call, Parameters...),
-                         void (*whole)(gdn_call, Parameters...), const gdn_call &c, int count,
-                         bool overlap, cudaStream_t stream, Parameters... arguments) {
+/* Slices pay while the batch is small. Those of the mixer need clusters, which only Hopper code uses. */
+template <typename Kernel>
+bool should_slice(Kernel sliced, const gdn_call &c, int count) {
     constexpr int HOPPER = 90, MOST_SLICED_HEADS = 128;
     cudaFuncAttributes built;
-    if (cudaError_t error = cudaFuncGetAttributes(&built, sliced)) return error;
-    bool slice = int64_t(count) * c.shape.value_heads <= MOST_SLICED_HEADS &&
-                 (!c.conv || built.ptxVersion == HOPPER);
-    int slices = slice ? MOST_SLICES : 1;
-    launch_shape shape{dim3(count, c.shape.value_heads, slices),
-                       SLICE_THREADS<1> / slices,
-                       0,
-                       stream,
-                       overlap,
-                       c.conv ? slices : 1};
-    return launch(slice ? sliced : whole, shape, c, arguments...);
+    return int64_t(count) * c.shape.value_heads <= MOST_SLICED_HEADS &&
+           (!c.conv || (!cudaFuncGetAttributes(&built, sliced) && built.ptxVersion == HOPPER));
+}
+
+inline launch_shape head_blocks(const gdn_call &c, int count, int slices, int threads, cudaStream_t stream) {
+    return {dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
 }
 
 } // namespace gdn

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(THREADS) norm_kernel(const __grid_constant__ g
     int row = blockIdx.x, head = blockIdx.y * WARPS + warp_index(), width = c.shape.value_width;
     if (head >= c.shape.value_heads) return;
     auto index = [](int n) { return n / 4 * 4 * WARP + lane_index() * 4 + n % 4; };
-    fetched o[HELD] = {}, z[HELD] = {};
+    fetched_single o[HELD] = {}, z[HELD] = {};
 #pragma unroll
     for (int n = 0; n < HELD; n++) {
         if (index(n) >= width) continue;
@@ -41,15 +41,15 @@ __global__ void __launch_bounds__(THREADS) norm_kernel(const __grid_constant__ g
     }
     float squares = 0;
 #pragma unroll
-    for (const fetched &value : o)
-        squares = fmaf(value.single(c.rule.v.type), value.single(c.rule.v.type), squares);
+    for (const fetched_single &value : o)
+        squares = fmaf(value.widen(c.rule.v.type), value.widen(c.rule.v.type), squares);
     float factor = inverse_rms(lane_sum(squares), width, c.norm_epsilon);
 #pragma unroll
     for (int n = 0; n < HELD; n++)
         if (index(n) < width)
             write(c.rule.out, row, head, index(n),
-                  o[n].single(c.rule.v.type) * factor *
-                      (c.norm[index(n)] * silu(z[n].single(c.z.type))));
+                  o[n].widen(c.rule.v.type) * factor *
+                      (c.norm[index(n)] * silu(z[n].widen(c.z.type))));
 }
 
 } // namespace
