@@ -18,7 +18,7 @@ enum {
 /* A Q6_K code is stored as its value plus this. */
 enum { SL_CENTRE = 32 };
 
-/* Activations for a product with quantized weights: value = scale * code. The scale is not finite
+/* Activations for a product with K-quants: value = scale * code. The scale is not finite
  * if a value was not. The sums let a product undo the offsets of the weights' codes. */
 typedef struct {
     int8_t codes[SL_GROUP];
@@ -27,8 +27,10 @@ typedef struct {
     int32_t centring[2]; /* -SL_CENTRE times the sum of each half's codes */
 } sl_quantized;
 
-static inline bool sl_is_quantized(sl_type type) {
-    return sl_types[type].block_values > 1;
+/* K-quants meet 8-bit activations, whose error is small beside their own. Beside that of Q8_0 it
+ * would not be, so Q8_0 meets fp32 like the unquantized types. */
+static inline bool sl_is_k_quant(sl_type type) {
+    return type == SL_Q4_K || type == SL_Q5_K || type == SL_Q6_K;
 }
 
 /* Consecutive tiles of weights times some rows of activations. */
@@ -38,8 +40,8 @@ typedef struct {
     int outputs; /* the tiles' rows, less padding; up to SL_PRODUCT_TILES tiles if rows is 1 */
     int columns; /* a multiple of SL_GROUP */
     int rows;
-    const float *values;           /* [rows][columns], for unquantized weights */
-    const sl_quantized *quantized; /* [rows][columns / SL_GROUP], for the others */
+    const sl_quantized *quantized; /* [rows][columns / SL_GROUP], for K-quants */
+    const float *values;           /* [rows][columns], for the other types */
     float *out;
     size_t out_stride;
     bool add; /* to what `out` holds */

@@ -23,7 +23,7 @@ sl_tiled_matrix sl_tile(const sl_cpu_team *team, const sl_stack *stack, void *me
                          tiles + row * sl_row_bytes(part->type, part->columns));
         matrix.tiles[i] = tiles;
         matrix.outputs += part->rows;
-        matrix.has_codes |= sl_is_quantized(part->type);
+        matrix.has_k_quants |= sl_is_k_quant(part->type);
         tiles += part_bytes(part);
     }
     return matrix;
@@ -32,7 +32,7 @@ sl_tiled_matrix sl_tile(const sl_cpu_team *team, const sl_stack *stack, void *me
 void sl_quantize_for(const sl_cpu_team *team, const sl_tiled_matrix *matrix,
                      const sl_activations *x, int row) {
     size_t at = (size_t)row * matrix->columns;
-    if (matrix->has_codes)
+    if (matrix->has_k_quants)
         team->kernels->quantize(x->values + at, matrix->columns, x->quantized + at / SL_GROUP);
 }
 
@@ -51,7 +51,7 @@ static void multiply_band(const sl_kernels *kernels, const sl_tiled_matrix *matr
         matrix->tiles[part - matrix->stack.parts] + first * sl_row_bytes(part->type, part->columns);
     product->outputs = SL_MIN(height, part->rows - first);
     product->out += first;
-    (sl_is_quantized(part->type) ? kernels->multiply_codes : kernels->multiply_floats)(product);
+    (sl_is_k_quant(part->type) ? kernels->multiply_codes : kernels->multiply_floats)(product);
 }
 
 /* A mat-vec wants many tiles at once, but each thread should still get two bands. */

@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     sl_stack stack;
     int columns, outputs;
-    bool has_codes; /* some part is quantized */
+    bool has_k_quants;
     char *tiles[SL_MAX_STACKED];
 } sl_tiled_matrix;
 

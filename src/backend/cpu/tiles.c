@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* Where the next field or word of one row goes. */
+/* Where the next item of one row goes. */
 typedef struct {
     char *next; /* of the tile's first row */
     size_t row, tile_rows;
@@ -47,7 +47,7 @@ static inline void put_group(cursor *to, const uint8_t *low, size_t nibble, cons
 
 static void put_q8_0(cursor *to, const sl_block_q8_0 *block) {
     put_fields(to, block, 1);
-    put_words(to, block->codes, sizeof block->codes);
+    put(to, block->codes, sizeof block->codes, 1);
 }
 
 static void put_q4_k(cursor *to, const sl_block_q4_k *block) {

@@ -84,9 +84,9 @@ static void multiply(const fixture *f, int first_row, int rows, bool add, float 
     sl_multiply(&f->team, &f->matrix, &x, add, out);
 }
 
-/* The quantizer's error has its own test, so quantized weights answer to quantized activations. */
+/* The quantizer's error has its own test, so K-quants answer to quantized activations. */
 static double activation(const fixture *f, sl_type type, size_t at) {
-    if (!sl_is_quantized(type)) return f->x.values[at];
+    if (!sl_is_k_quant(type)) return f->x.values[at];
     const sl_quantized *group = &f->x.quantized[at / SL_GROUP];
     return (double)group->scale * group->codes[at % SL_GROUP];
 }

@@ -1,8 +1,7 @@
 /* Dot products of bytes. In each lane, a step multiplies four codes of a weight row by four codes
  * of the activations, and adds them to a partial sum. AVX-512 keeps that in 32 bits. The others
- * keep two halves of 16 bits, which must be widened before they overflow.
- *
- * Weight codes are unsigned, except that those of 8 bits are signed plus BYTE_BIAS. */
+ * keep two halves of 16 bits, which must be widened before they overflow. The weights' codes are
+ * unsigned. */
 #ifndef SL_BACKEND_CPU_KERNELS_BYTE_DOTS_H
 #define SL_BACKEND_CPU_KERNELS_BYTE_DOTS_H
 
@@ -10,10 +9,9 @@
 
 #if defined(SL_SIMD_AVX512)
 
-enum { BYTE_BIAS = 128, PARTIALS_ARE_WIDE = true };
+enum { PARTIALS_ARE_WIDE = true };
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x, int bits) {
-    (void)bits;
+SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
     /* With the intrinsic, GCC copies the sum to another register around most steps. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
     return partial;
@@ -25,15 +23,11 @@ SL_INLINE vint dot_widen(vint partial) {
 
 #elif defined(SL_SIMD_AVX2)
 
-enum { BYTE_BIAS = 0, PARTIALS_ARE_WIDE = false };
+enum { PARTIALS_ARE_WIDE = false };
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x, int bits) {
-    __m256i left = (__m256i)codes, right = (__m256i)x;
-    if (bits == 8) { /* the instruction wants its left side unsigned, so move the signs over */
-        right = _mm256_sign_epi8(right, left);
-        left = _mm256_abs_epi8(left);
-    }
-    partial = (vint)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(left, right));
+SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
+    __m256i products = _mm256_maddubs_epi16((__m256i)codes, (__m256i)x);
+    partial = (vint)_mm256_add_epi16((__m256i)partial, products);
     __asm__("" : "+x"(partial)); /* or GCC regroups the additions, and runs out of registers */
     return partial;
 }
@@ -44,7 +38,7 @@ SL_INLINE vint dot_widen(vint partial) {
 
 #else
 
-enum { BYTE_BIAS = 0, PARTIALS_ARE_WIDE = false };
+enum { PARTIALS_ARE_WIDE = false };
 
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
@@ -53,8 +47,7 @@ SL_INLINE vushort high_bytes(vword x) {
     return (vushort)((vshort)x >> 8);
 }
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x, int bits) {
-    (void)bits;
+SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
     return (vint)((vushort)partial + high_bytes(codes) * high_bytes(x) +
                   high_bytes(codes << 8) * high_bytes(x << 8));
 }
@@ -67,8 +60,7 @@ SL_INLINE vint dot_widen(vint partial) {
 
 /* How many steps a partial sum can take: each adds up to 2 * 127 * |code| to a half. */
 SL_INLINE int steps_before_widening(int bits) {
-    if (PARTIALS_ARE_WIDE) return SL_GROUP_STEPS;
-    return bits == 8 ? 1 : 128 >> bits;
+    return PARTIALS_ARE_WIDE ? SL_GROUP_STEPS : 128 >> bits;
 }
 
 #endif

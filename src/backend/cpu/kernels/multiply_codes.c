@@ -1,4 +1,4 @@
-/* Tiles of quantized weights times 8-bit activations.
+/* Tiles of K-quants times 8-bit activations.
  *
  * Mapping:  one row is bound by memory, and takes a group from each tile in turn. More rows are
  *           bound by arithmetic, and share a panel of one tile that is unpacked once, into L1.
@@ -7,7 +7,7 @@
 #include "backend/cpu/kernels/unpack.h"
 
 enum {
-    PANEL_GROUPS = 2 * SL_K_VALUES / SL_GROUP,
+    PANEL_GROUPS = 2 * BLOCK_GROUPS,
     MANY_ROWS = 4 /* whose sums fit in registers together */
 };
 
@@ -27,17 +27,11 @@ SL_INLINE void add_dots(int bits, const weight_group *weights, int first_step, i
             SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
                 vint *sum = PARTIALS_ARE_WIDE ? &dots[r][v] : &partials[r][v];
                 if (opens && !PARTIALS_ARE_WIDE) *sum = (vint){0};
-                *sum = dot_step(*sum, weights->codes[step][v], four + (vword){0}, bits);
+                *sum = dot_step(*sum, weights->codes[step][v], four + (vword){0});
                 if (closes && !PARTIALS_ARE_WIDE) dots[r][v] += dot_widen(*sum);
             }
         }
     }
-}
-
-/* What the offset of the weights' codes takes away from a dot product. */
-SL_INLINE int32_t centring(sl_type type, const sl_quantized *x, int part) {
-    if (type == SL_Q6_K) return x->centring[part];
-    return type == SL_Q8_0 ? BYTE_BIAS / SL_CENTRE * (x->centring[0] + x->centring[1]) : 0;
 }
 
 SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_quantized *x,
@@ -47,8 +41,8 @@ SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_qua
         tile_dots dots[MANY_ROWS];
         SL_UNROLLED_FOR (int r = 0; r < rows; r++)
             SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
-                dots[r][v] = centring(type, &x[r * stride], part) + (vint){0};
-        add_dots(sl_code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
+                dots[r][v] = (has_minimums(type) ? 0 : x[r * stride].centring[part]) + (vint){0};
+        add_dots(code_bits(type), weights, part * steps, steps, x, stride, rows, dots);
         SL_UNROLLED_FOR (int r = 0; r < rows; r++)
             SL_UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
                 vfloat scale = weights->scales[part][v] * x[r * stride].scale;
@@ -62,7 +56,7 @@ SL_INLINE void add_group(sl_type type, const weight_group *weights, const sl_qua
 
 SL_INLINE const char *block_with(sl_type type, const sl_product *product, size_t tile,
                                  size_t group) {
-    size_t block = (tile * (product->columns / SL_GROUP) + group) / block_groups(type);
+    size_t block = (tile * (product->columns / SL_GROUP) + group) / BLOCK_GROUPS;
     return (const char *)product->tiles + block * block_bytes(type) * TILE_ROWS;
 }
 
@@ -70,8 +64,8 @@ SL_INLINE const char *block_with(sl_type type, const sl_product *product, size_t
 SL_INLINE void fetch(sl_type type, const sl_product *product, int tile, size_t group,
                      streams reading, weight_group *weights) {
     const char *block = block_with(type, product, tile, group);
-    size_t share = block_bytes(type) * TILE_ROWS / block_groups(type);
-    group %= block_groups(type);
+    size_t share = block_bytes(type) * TILE_ROWS / BLOCK_GROUPS;
+    group %= BLOCK_GROUPS;
     prefetch_after(block + group * share, share, reading);
     unpack(type, block, group, weights);
 }
@@ -130,8 +124,6 @@ void SL_SIMD_NAME(sl_multiply_codes)(const sl_product *product) {
         multiply(SL_Q4_K, product);
     else if (product->type == SL_Q5_K)
         multiply(SL_Q5_K, product);
-    else if (product->type == SL_Q6_K)
-        multiply(SL_Q6_K, product);
     else
-        multiply(SL_Q8_0, product);
+        multiply(SL_Q6_K, product);
 }

@@ -23,7 +23,7 @@ void SL_SIMD_NAME(sl_append)(sl_kv_head *head, int index, const float *key, cons
                              int width);
 void SL_SIMD_NAME(sl_attend)(const sl_queries *queries);
 
-/* v_load_bf16 and v_load_f16 are exact. v_store_f16 rounds to nearest. v_store_bytes keeps the low
+/* The loads are exact. v_store_f16 rounds to nearest. v_store_bytes keeps the low
  * byte of each lane. */
 #if defined(SL_SIMD_AVX512)
 
@@ -37,6 +37,10 @@ SL_INLINE vfloat v_load_f16(const void *halves) {
 
 SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm256_storeu_si256((void *)halves, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SL_INLINE vfloat v_load_bytes(const void *bytes) {
+    return v_from_ints((vint)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)));
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
@@ -55,6 +59,10 @@ SL_INLINE vfloat v_load_f16(const void *halves) {
 
 SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SL_INLINE vfloat v_load_bytes(const void *bytes) {
+    return v_from_ints((vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes)));
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
@@ -83,6 +91,12 @@ SL_INLINE vfloat v_load_f16(const void *halves) {
 
 SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     for (int i = 0; i < LANES; i++) halves[i] = sl_f32_to_f16(x[i]);
+}
+
+SL_INLINE vfloat v_load_bytes(const void *bytes) {
+    uint32_t four;
+    memcpy(&four, bytes, sizeof four);
+    return v_from_ints((vint)(four * (vword){1 << 24, 1 << 16, 1 << 8, 1}) >> 24);
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {

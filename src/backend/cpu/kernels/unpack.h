@@ -1,12 +1,13 @@
-/* Reads a group of 32 columns out of a tile of quantized weights (see tiles.h). */
+/* Reads a group of 32 columns out of a tile of K-quants (see tiles.h). */
 #ifndef SL_BACKEND_CPU_KERNELS_UNPACK_H
 #define SL_BACKEND_CPU_KERNELS_UNPACK_H
 
 #include "backend/cpu/kernels/byte_dots.h"
 #include "weights/blocks.h"
 
-/* Q8_0: weight = scales[0] * (code - BYTE_BIAS)
- * Q4_K and Q5_K: weight = scales[0] * code - scales[1]
+enum { BLOCK_GROUPS = SL_K_VALUES / SL_GROUP };
+
+/* Q4_K and Q5_K: weight = scales[0] * code - scales[1]
  * Q6_K: weight = scales[half] * (code - SL_CENTRE) */
 typedef struct {
     vword codes[SL_GROUP_STEPS][TILE_VECTORS];
@@ -14,12 +15,12 @@ typedef struct {
 } weight_group;
 
 SL_INLINE bool has_minimums(sl_type type) {
-    return type == SL_Q4_K || type == SL_Q5_K;
+    return type != SL_Q6_K;
 }
 
 /* What a block is made of. Unlike sl_types, these are known when compiling. */
-SL_INLINE size_t block_groups(sl_type type) {
-    return (type == SL_Q8_0 ? SL_Q8_VALUES : SL_K_VALUES) / SL_GROUP;
+SL_INLINE int code_bits(sl_type type) {
+    return type == SL_Q4_K ? 4 : type == SL_Q5_K ? 5 : 6;
 }
 
 SL_INLINE size_t field_bytes(sl_type type) {
@@ -27,11 +28,11 @@ SL_INLINE size_t field_bytes(sl_type type) {
 }
 
 SL_INLINE size_t scale_words(sl_type type) {
-    return has_minimums(type) ? 3 : type == SL_Q6_K ? 4 : 0;
+    return has_minimums(type) ? 3 : 4;
 }
 
 SL_INLINE size_t block_bytes(sl_type type) {
-    size_t words = scale_words(type) + block_groups(type) * sl_code_bits(type);
+    size_t words = scale_words(type) + (size_t)BLOCK_GROUPS * code_bits(type);
     return field_bytes(type) + words * sizeof(uint32_t);
 }
 
@@ -71,13 +72,11 @@ SL_INLINE vfloat k_scale(lanes rows, size_t group, size_t which) {
 
 SL_INLINE vfloat scale_of(lanes rows, size_t group, size_t which) {
     if (has_minimums(rows.type)) return field_at(rows, which) * k_scale(rows, group, which);
-    if (rows.type == SL_Q8_0) return field_at(rows, 0);
     return field_at(rows, 0) * signed_byte(word_at(rows, group / 2), group % 2 * 2 + which);
 }
 
 SL_INLINE vword codes_of(lanes rows, size_t group, size_t step) {
-    if (rows.type == SL_Q8_0) return word_at(rows, step) ^ BYTE_BIAS * SL_BYTE_BITS(0, 1);
-    size_t bits = sl_code_bits(rows.type), first = scale_words(rows.type) + group * bits;
+    size_t bits = code_bits(rows.type), first = scale_words(rows.type) + group * bits;
     vword low = move_bits(word_at(rows, first + step / 2), step % 2 * 4, 4, 0);
     size_t extra = bits - 4, bit = step * extra;
     if (!extra) return low;
@@ -88,7 +87,7 @@ SL_INLINE void unpack(sl_type type, const char *block, size_t group, weight_grou
     SL_UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++) {
         lanes rows = {type, block, v};
         out->scales[0][v] = scale_of(rows, group, 0);
-        if (type != SL_Q8_0) out->scales[1][v] = scale_of(rows, group, 1);
+        out->scales[1][v] = scale_of(rows, group, 1);
         SL_UNROLLED_FOR (size_t step = 0; step < SL_GROUP_STEPS; step++)
             out->codes[step][v] = codes_of(rows, group, step);
     }
