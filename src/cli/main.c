@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 128 + SIGINT };
 
@@ -85,11 +87,22 @@ static sluice_status dispatch(int argc, char **argv, sluice_error *error) {
     return SLUICE_OK;
 }
 
+/* GCC's OpenMP lets a waiting thread spin for milliseconds. When another program wants a core, the
+ * spinner holds up the very thread that it waits for, hundreds of times a token. The limit can be
+ * set only in the environment and is read before main, so the program starts again with it. */
+static void restart_with_short_spins(char **argv) {
+    static const char variable[] = "GOMP_SPINCOUNT", spins[] = "1000"; /* tens of microseconds */
+    if (getenv(variable) || getenv("OMP_WAIT_POLICY")) return;
+    const char *program = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    if (program && setenv(variable, spins, 0) == 0) (void)execv(program, argv);
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
+    restart_with_short_spins(argv);
     sl_catch_interrupts();
     (void)signal(SIGPIPE,
                  SIG_DFL); /* a reader that leaves ends us quietly, whatever we inherited */

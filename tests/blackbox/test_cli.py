@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import shutil
 import signal
@@ -319,6 +320,21 @@ def test_a_model_cannot_control_the_terminal(sluice, program, device, tmp_path):
     assert sluice(*arguments, stdin=b"").stdout == b"\x1b[2J\xc2\x9b\x07\rB\n"
     with Terminal(program, *arguments) as tty:
         assert tty.read_through("[prompt").endswith("\ufffd[2J\ufffd\ufffdB\r\n")
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)],
+)
+def test_waiting_threads_spin_briefly_unless_told_otherwise(sluice, monkeypatch, given, spins):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    result = sluice("--version", env=given | {"OMP_DISPLAY_ENV": "verbose"})
+    shown = re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)
+    if not shown:
+        pytest.skip("the OpenMP runtime is not GCC's")
+    assert int(shown[-1]) == spins
+    assert result.stdout.count("sluice") == 1
 
 
 def test_score_agrees_with_numpy(ask, tokenize, make_model, tmp_path):
