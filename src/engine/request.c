@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Qwen3.5's model cards ask for it: without it the smaller models reason in circles. */
+static const float RELEASE_35_THINKING_PRESENCE = 1.5f;
+
 bool sl_thinks(const sl_chat *chat, sluice_thinking thinking) {
     return thinking == SLUICE_THINK_DEFAULT ? chat->thinks_by_default : thinking == SLUICE_THINK_ON;
 }
@@ -15,6 +18,8 @@ sluice_sampling sl_default_sampling(const sl_checkpoint *checkpoint, bool is_cha
     const sl_sampling_defaults *defaults = &checkpoint->sampling;
     bool thinks = is_chat && sl_thinks(&checkpoint->chat, thinking);
     sluice_sampling sampling = thinks ? defaults->thinking : defaults->answering;
+    if (thinks && checkpoint->chat.is_release_35)
+        sampling.presence_penalty = RELEASE_35_THINKING_PRESENCE;
     if (!is_chat) {
         sampling.presence_penalty = 0;
         sampling.repetition_penalty = 1;

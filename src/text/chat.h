@@ -23,6 +23,7 @@ typedef struct {
     const sl_tokenizer *tokenizer; /* borrowed */
     sl_template template;
     bool thinks_by_default;
+    bool is_release_35;  /* known to be Qwen3.5 itself, and not a later release with its format */
     const char *warning; /* NULL, or a line for the user: the template was missing or unknown */
 } sl_chat;
 

@@ -56,6 +56,7 @@ static bool recognize(sl_chat *chat, sl_string jinja) {
     /* Both write the tag when thinking is off; only Qwen3.5 also writes it when thinking is on. */
     bool tag_twice = sl_contains(sl_after_first(opening, "<think>"), "<think>");
     chat->template = tag_twice ? SL_TEMPLATE_QWEN35 : SL_TEMPLATE_QWEN3;
+    chat->is_release_35 = tag_twice && !sl_contains(jinja, "preserve_thinking");
     chat->thinks_by_default = !thinks_only_when_asked(opening);
     return true;
 }

@@ -19,6 +19,7 @@ from modelkit.gguf_file import write_gguf
 from modelkit.model import encode
 from modelkit.shape import SHAPES
 from modelkit.synthetic import synthesize
+from modelkit.vocabulary import CHAT_TEMPLATE
 
 COMMANDS = ["run", "bench", "score", "inspect", "tokenize"]
 PROMPT = "the rain in the north"
@@ -252,6 +253,19 @@ def test_sampling_defaults_come_from_the_files(sluice, generate, make_model, tmp
     folder = shutil.copytree(make_model(folder=True), tmp_path / "folder")
     (folder / "generation_config.json").write_text('{"top_k": 1}')
     assert generate(model=folder) == generate("--temp", 0, model=folder)
+
+
+@pytest.mark.parametrize(("extra", "penalty"), [("", 1.5), ("{# preserve_thinking #}", 0)])
+def test_only_qwen35_thinks_with_a_presence_penalty(ask, make_model, tmp_path, extra, penalty):
+    folder = shutil.copytree(make_model(folder=True), tmp_path / "folder")
+    (folder / "chat_template.jinja").write_text(extra + CHAT_TEMPLATE)
+
+    def reply(*options):
+        fixed = ["-p", PROMPT, "--think", "--temp", 0, "--ignore-eos", "-n", 80]
+        return ask("run", *fixed, *options, model=folder)["tokens"]
+
+    assert reply() == reply("--presence-penalty", penalty)
+    assert reply() != reply("--presence-penalty", 1.5 - penalty)
 
 
 def test_padding_rows_are_never_drawn(generate, tmp_path):
