@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { SL_MAX_TEXT_BYTES = 100 << 20 }; /* of a safetensors header or a folder's side file */
+enum { SL_MAX_PARSED_BYTES = 100 << 20 }; /* of a safetensors header or a folder's side file */
 
 typedef struct {
     char *path;

@@ -17,9 +17,9 @@ static sluice_status map_side_file(const char *folder, const char *name, sl_file
     sluice_status status = sl_path_exists(path) ? sl_file_map(path, file, error) : SLUICE_OK;
     free(path);
     if (status != SLUICE_OK || !file->path) return status;
-    if (file->size > SL_MAX_TEXT_BYTES)
+    if (file->size > SL_MAX_PARSED_BYTES)
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "%s: has %zu bytes; the limit is %d",
-                       file->path, file->size, SL_MAX_TEXT_BYTES);
+                       file->path, file->size, SL_MAX_PARSED_BYTES);
     return sl_file_refuse_placeholder(file, error);
 }
 

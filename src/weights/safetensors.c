@@ -67,10 +67,10 @@ sluice_status sl_safetensors_parse(const sl_file *file, sl_catalog *catalog, slu
     SL_TRY(sl_file_refuse_placeholder(file, error));
     SL_TRY(sl_file_require_size(file, sizeof header_bytes, error));
     memcpy(&header_bytes, file->data, sizeof header_bytes);
-    if (header_bytes > SL_MAX_TEXT_BYTES)
+    if (header_bytes > SL_MAX_PARSED_BYTES)
         return sl_fail(error, SLUICE_ERR_FORMAT,
                        "%s: is not a safetensors file: its header would take more than %d bytes",
-                       file->path, SL_MAX_TEXT_BYTES);
+                       file->path, SL_MAX_PARSED_BYTES);
     size_t data_start = sizeof header_bytes + header_bytes;
     SL_TRY(sl_file_require_size(file, data_start, error));
 

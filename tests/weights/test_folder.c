@@ -146,7 +146,7 @@ static void refuses_bad_side_files(void **state) {
     save("a.json", deep);
     assert_error(sl_source_json(source, "a.json", &json, &error), &error, SLUICE_ERR_FORMAT,
                  "./a.json: has bad JSON on line 1");
-    assert_int_equal(truncate("a.json", SL_MAX_TEXT_BYTES + 1), 0);
+    assert_int_equal(truncate("a.json", SL_MAX_PARSED_BYTES + 1), 0);
     assert_error(sl_source_json(source, "a.json", &json, &error), &error, SLUICE_ERR_UNSUPPORTED,
                  "the limit is");
     save("a.json", text_bytes("<html>"));
