@@ -272,7 +272,7 @@ static void impossible_steps_are_refused(void **state) {
 }
 
 #ifdef TEST_ON_GPU
-/* On unquantized weights, since the CPU gives quantized ones 8-bit inputs. */
+/* On unquantized weights, since the CPU gives K-quants 8-bit inputs. */
 static void the_gpu_agrees_with_the_cpu(void **state) {
     void *unquantized;
     set_up(&unquantized, ((const fixture *)*state)->weights.shape, false);

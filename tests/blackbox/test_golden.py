@@ -10,12 +10,10 @@ from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.golden import BUNDLED, RECIPES, Answer
 
-# On the CPU, products with quantized weights round their activations to 8 bits, as llama.cpp's do,
+# On the CPU, products with K-quant weights round their activations to 8 bits, as llama.cpp's do,
 # and the bound is relative to llama.cpp. These are its mean KL divergences on the same cases
 # (commit 1692f9e50 on AVX-512, with an F32 KV cache, without which the last one overflows).
 LLAMA_CPP_KL = {
-    BUNDLED: 1.73e-3,
-    "q8_0": 1.09e-3,
     "q4_k": 3.56e-3,
     "q5_k": 3.90e-3,
     "q6_k": 4.52e-3,

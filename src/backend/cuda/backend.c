@@ -8,7 +8,6 @@
 enum {
     PASS_ROWS = 4096, /* expanding the weights then costs under a tenth of multiplying by them */
     OLDEST_MAJOR = 8,
-    FIRST_MAJOR_WITH_OVERLAP = 9,
     SMALL_KERNEL_SHARED_BYTES = 6 << 10 /* the mixer's, and the driver's share of each block */
 };
 
@@ -81,15 +80,13 @@ static void plan(const sl_shape *shape, const sl_limits *limits, sl_memory *memo
 }
 
 static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice) {
-    int major = 0;
-    if (cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device->index))
-        (void)cudaGetLastError();
+    bool overlaps = !sl_cuda_check(cudaSetDevice(device->index), NULL) && sl_cuda_overlaps();
     (void)snprintf(choice->decode, sizeof choice->decode,
                    "tiled mat-vec (integer tensor cores for quantized types), %sattention in %d "
                    "splits, device sampler; one graph%s",
                    shape->gdn_layers ? "fused GDN step, " : "",
                    sl_cuda_attention_splits(shape->attention.kv_heads),
-                   major >= FIRST_MAJOR_WITH_OVERLAP ? " of overlapped launches" : "");
+                   overlaps ? " of overlapped launches" : "");
     (void)snprintf(choice->prefill, sizeof choice->prefill,
                    "fp16 expansion and cuBLASLt, %stensor-core attention",
                    shape->gdn_layers ? "chunked tensor-core GDN, " : "");
@@ -117,8 +114,7 @@ static sl_gpu_traits traits_of(const struct cudaDeviceProp *gpu) {
     int half = ((int)gpu->sharedMemPerMultiprocessor - SMALL_KERNEL_SHARED_BYTES) / 2;
     return (sl_gpu_traits){.multiprocessors = gpu->multiProcessorCount,
                            .block_shared_bytes = most,
-                           .preferred_shared_bytes =
-                               gpu->major >= FIRST_MAJOR_WITH_OVERLAP ? half : most};
+                           .preferred_shared_bytes = sl_cuda_overlaps() ? half : most};
 }
 
 static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {

@@ -43,6 +43,9 @@ typedef struct {
 cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
                            cudaStream_t stream);
 
+/* Whether launches overlap in the code that the current GPU runs. */
+bool sl_cuda_overlaps(void);
+
 /* ---- rows.cu: the steps between matrix products ---- */
 
 enum { SL_CUDA_MAX_COLUMNS = 32768 };

@@ -184,3 +184,9 @@ cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
                        stream, true};
     return launch(matvec_kernel, shape, *matrix, *call);
 }
+
+bool sl_cuda_overlaps(void) {
+    cudaFuncAttributes built{};
+    if (cudaFuncGetAttributes(&built, sluice::matvec_kernel)) (void)cudaGetLastError();
+    return built.ptxVersion >= gpu::FIRST_ARCH_WITH_OVERLAP;
+}

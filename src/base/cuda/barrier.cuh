@@ -73,13 +73,21 @@ __device__ inline bool is_elected_lane() {
 /* L2 policies. What is read once must not push out what is read again. */
 enum class cache_use : uint64_t { again = 0x1000000000000000, once = 0x12F0000000000000 };
 
+/* On sm_120 the cluster form, which older toolkits need, becomes a slow call. */
+#if __CUDA_ARCH__ >= 1200
+#define GPU_COPY_BULK "cp.async.bulk.shared::cta"
+#else
+#define GPU_COPY_BULK "cp.async.bulk.shared::cluster"
+#endif
+
 template <cache_use USE>
 __device__ void copy_bulk(void *to, const void *from, int bytes, barrier &done) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+    asm volatile(GPU_COPY_BULK ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                               " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes), "r"(done.address()), "l"(uint64_t(USE))
                  : "memory");
 }
+#undef GPU_COPY_BULK
 #endif
 
 } // namespace gpu

@@ -5,6 +5,8 @@
 
 namespace gpu {
 
+constexpr int FIRST_ARCH_WITH_OVERLAP = 90;
+
 struct launch_shape {
     dim3 blocks;
     int threads;
@@ -31,7 +33,6 @@ __device__ inline void wait_for_inputs() {
 template <typename... Parameters, typename... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), const launch_shape &shape,
                    const Arguments &...arguments) {
-    constexpr int FIRST_ARCH_WITH_OVERLAP = 90;
     cudaFuncAttributes built;
     cudaError_t error = cudaFuncGetAttributes(&built, kernel);
     if (!error && shape.shared_bytes > size_t(built.maxDynamicSharedSizeBytes))
