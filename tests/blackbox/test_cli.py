@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import shutil
 import signal
@@ -18,6 +19,7 @@ from modelkit.gguf_file import write_gguf
 from modelkit.model import encode
 from modelkit.shape import SHAPES
 from modelkit.synthetic import synthesize
+from modelkit.vocabulary import CHAT_TEMPLATE
 
 COMMANDS = ["run", "bench", "score", "inspect", "tokenize"]
 PROMPT = "the rain in the north"
@@ -253,6 +255,19 @@ def test_sampling_defaults_come_from_the_files(sluice, generate, make_model, tmp
     assert generate(model=folder) == generate("--temp", 0, model=folder)
 
 
+@pytest.mark.parametrize(("extra", "penalty"), [("", 1.5), ("{# preserve_thinking #}", 0)])
+def test_only_qwen35_thinks_with_a_presence_penalty(ask, make_model, tmp_path, extra, penalty):
+    folder = shutil.copytree(make_model(folder=True), tmp_path / "folder")
+    (folder / "chat_template.jinja").write_text(extra + CHAT_TEMPLATE)
+
+    def reply(*options):
+        fixed = ["-p", PROMPT, "--think", "--temp", 0, "--ignore-eos", "-n", 80]
+        return ask("run", *fixed, *options, model=folder)["tokens"]
+
+    assert reply() == reply("--presence-penalty", penalty)
+    assert reply() != reply("--presence-penalty", 1.5 - penalty)
+
+
 def test_padding_rows_are_never_drawn(generate, tmp_path):
     model = synthesize(SHAPES["tiny"])
     padded = synthesize(replace(model.shape, vocab=2 * model.shape.vocab))
@@ -319,6 +334,21 @@ def test_a_model_cannot_control_the_terminal(sluice, program, device, tmp_path):
     assert sluice(*arguments, stdin=b"").stdout == b"\x1b[2J\xc2\x9b\x07\rB\n"
     with Terminal(program, *arguments) as tty:
         assert tty.read_through("[prompt").endswith("\ufffd[2J\ufffd\ufffdB\r\n")
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)],
+)
+def test_waiting_threads_spin_briefly_unless_told_otherwise(sluice, monkeypatch, given, spins):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    result = sluice("--version", env=given | {"OMP_DISPLAY_ENV": "verbose"})
+    shown = re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)
+    if not shown:
+        pytest.skip("the OpenMP runtime is not GCC's")
+    assert int(shown[-1]) == spins
+    assert result.stdout.count("sluice") == 1
 
 
 def test_score_agrees_with_numpy(ask, tokenize, make_model, tmp_path):
