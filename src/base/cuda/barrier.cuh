@@ -70,6 +70,10 @@ __device__ inline bool is_elected_lane() {
     return elected;
 }
 
+__device__ inline void prefetch_bulk(const void *from, int bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 /* L2 policies. What is read once must not push out what is read again. */
 enum class cache_use : uint64_t { again = 0x1000000000000000, once = 0x12F0000000000000 };
 

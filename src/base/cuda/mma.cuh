@@ -111,11 +111,18 @@ struct alignas(128) half_tile {
     }
 
     __device__ void put(int row, int column, const left_operand &block) {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+                         down_first(row, column)),
+                     "r"(block.bits.x), "r"(block.bits.y), "r"(block.bits.z), "r"(block.bits.w)
+                     : "memory");
+#else
         const uint32_t pairs[] = {block.bits.x, block.bits.y, block.bits.z, block.bits.w};
 #pragma unroll
         for (int i = 0; i < 4; i++)
             reinterpret_cast<uint32_t *>(&cell(row * BLOCK + block_sums::row(2 * i),
                                                2 * column + i / 2))[lane_index() % 4] = pairs[i];
+#endif
     }
 
     __device__ left_operand left(int row, int column) {

@@ -5,8 +5,11 @@
  * Numerics: T's diagonal blocks come from forward substitution in fp32, and the others from block
  *           substitution on tensor cores, with every operand in two fp16 terms. That stays accurate
  *           when keys repeat, as a series in powers of the system would not. Only differences
- *           G[i] - G[j] with j <= i are exponentiated. */
+ *           G[i] - G[j] with j <= i reach a result through exp. */
+#include "base/cuda/barrier.cuh"
 #include "gdn/cuda/chunks.cuh"
+
+#include <type_traits>
 
 namespace gdn {
 namespace {
@@ -20,7 +23,7 @@ constexpr int KEY_EXPONENT = -3;
  * swallow the later ones in the running sum. */
 constexpr float LEAST_LOG_DECAY = -40;
 
-struct head_gates {
+struct alignas(16) head_gates {
     float log2_decay_sum[CHUNK], beta[CHUNK];
 };
 
@@ -38,45 +41,76 @@ struct solve_memory {
 };
 
 /* Eight lanes to a token. */
-__device__ void load_rows(const window &w, const block_chunk &mine, int kind,
-                          solve_memory &shared) {
+template <gdn_type TYPE>
+__device__ void load_rows(const window &w, const block_chunk &mine, const gdn_rows &rows,
+                          key_rows &to, float (&factor)[CHUNK]) {
     constexpr int LANES = 8, QUADS = WIDTH / 4 / LANES, AT_ONCE = THREADS / LANES,
                   ROUNDS = CHUNK / AT_ONCE;
-    const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
-    key_rows &to = kind == QUERY ? shared.keys.q : shared.keys.k;
+    using element = std::conditional_t<TYPE == GDN_F32, float, uint16_t>;
     int first = threadIdx.x / LANES, lane = threadIdx.x % LANES;
     fetched_quad got[ROUNDS * QUADS];
-    fetch_quads(got, rows.type, [&](int n) {
-        int row = w.data_row(mine.number, mine.place) + mine.place.nearest(first + n / QUADS * AT_ONCE);
-        return address_of(rows, row, blockIdx.y, 4 * (n % QUADS * LANES + lane));
+    fetch_quads(got, TYPE, [&](int n) {
+        int row =
+            w.data_row(mine.number, mine.place) + mine.place.nearest(first + n / QUADS * AT_ONCE);
+        return static_cast<const element *>(rows.data) + index_of(rows, row, blockIdx.y, 4 * lane) +
+               4 * LANES * (n % QUADS);
     });
+    auto x = [&](int round, int i) { return got[round * QUADS + i].widen(TYPE); };
+    float unit[ROUNDS];
+#pragma unroll
+    for (float &each : unit) each = w.key_unit;
+    if (w.c.rule.flags & GDN_NORMALIZE_QK) {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++) {
+            float squares = 0;
+#pragma unroll
+            for (int i = 0; i < QUADS; i++) squares = dot(x(round, i), x(round, i), squares);
+            unit[round] = inverse_length(lane_sum<LANES>(squares));
+        }
+    }
 #pragma unroll
     for (int round = 0, token = first; round < ROUNDS; round++, token += AT_ONCE) {
-        float4 x[QUADS];
-        float largest = 0, squares = 0;
+        float largest = 0;
 #pragma unroll
         for (int i = 0; i < QUADS; i++) {
-            x[i] = mine.place.has(token) ? got[round * QUADS + i].widen(rows.type) : float4{};
-            largest = fmaxf(fmaxf(largest, fmaxf(fabsf(x[i].x), fabsf(x[i].y))),
-                            fmaxf(fabsf(x[i].z), fabsf(x[i].w)));
-            squares = dot(x[i], x[i], squares);
+            float4 quad = x(round, i);
+            largest = fmaxf(largest, fmaxf(fmaxf(fabsf(quad.x), fabsf(quad.y)),
+                                           fmaxf(fabsf(quad.z), fabsf(quad.w))));
         }
         float scale = scale_to_exponent(lane_max<LANES>(largest), KEY_EXPONENT);
-        squares = lane_sum<LANES>(squares);
-        float unit = w.c.rule.flags & GDN_NORMALIZE_QK ? inverse_length(squares) : w.key_unit;
-        if (lane == 0) shared.factor[kind][token] = inverse_power_of_two(scale) * unit;
+        if (lane == 0) factor[token] = inverse_power_of_two(scale) * unit[round];
+        if (!mine.place.has(token)) scale = 0;
 #pragma unroll
         for (int i = 0; i < QUADS; i++)
             reinterpret_cast<uint2 *>(&to[i / 2].cell(token, i % 2 * 4 + lane / 2))[lane % 2] =
-                pack_halves(x[i] * scale);
+                pack_halves(x(round, i) * scale);
     }
 }
 
-template <int COPIERS>
-__device__ void copy_out(void *to, const void *from, int bytes) {
-#pragma unroll 4
-    for (int i = threadIdx.x % COPIERS; i < bytes / int(sizeof(uint4)); i += COPIERS)
-        static_cast<uint4 *>(to)[i] = static_cast<const uint4 *>(from)[i];
+__device__ void load_keys(const window &w, const block_chunk &mine, solve_memory &shared) {
+    if (int token = threadIdx.x / 2; mine.place.has(token))
+        prefetch_to_l2(address_of(w.c.rule.k, w.data_row(mine.number, mine.place) + token,
+                                  blockIdx.y, threadIdx.x % 2 * WIDTH / 2));
+#pragma unroll 1
+    for (int kind = QUERY; kind <= KEY; kind++) {
+        const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
+        key_rows &to = kind == QUERY ? shared.keys.q : shared.keys.k;
+        if (rows.type == GDN_F32) load_rows<GDN_F32>(w, mine, rows, to, shared.factor[kind]);
+        if (rows.type == GDN_F16) load_rows<GDN_F16>(w, mine, rows, to, shared.factor[kind]);
+        if (rows.type == GDN_BF16) load_rows<GDN_BF16>(w, mine, rows, to, shared.factor[kind]);
+    }
+}
+
+template <int COPIERS, int BYTES>
+__device__ void copy_out(void *to, const void *from) {
+    constexpr int EACH = BYTES / sizeof(uint4) / COPIERS;
+    uint4 cells[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        cells[i] = static_cast<const uint4 *>(from)[i * COPIERS + threadIdx.x % COPIERS];
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        static_cast<uint4 *>(to)[i * COPIERS + threadIdx.x % COPIERS] = cells[i];
 }
 
 /* One warp, two tokens to a lane. */
@@ -174,6 +208,9 @@ struct two_terms {
 /* Stores the warp's rows of P and of the system. */
 __device__ void apply_gates(const gram_rows &gram, const head_gates &gates, int row,
                             solve_memory &shared) {
+    const int rows[] = {row * BLOCK + block_sums::row(0), row * BLOCK + block_sums::row(2)};
+    const float sums[] = {gates.log2_decay_sum[rows[0]], gates.log2_decay_sum[rows[1]]};
+    const float betas[] = {gates.beta[rows[0]], gates.beta[rows[1]]};
 #pragma unroll
     for (int column = 0; column < CHUNK_BLOCKS; column++) {
         if (column > row) {
@@ -184,11 +221,11 @@ __device__ void apply_gates(const gram_rows &gram, const head_gates &gates, int 
         block_sums p, system;
 #pragma unroll
         for (int e = 0; e < HELD; e++) {
-            int i = row * BLOCK + block_sums::row(e), j = column * BLOCK + block_sums::column(e);
-            float decay =
-                j <= i ? quick_exp2(gates.log2_decay_sum[i] - gates.log2_decay_sum[j]) : 0;
+            int half = block_sums::half(e), j = column * BLOCK + block_sums::column(e);
+            float decay = quick_exp2(sums[half] - gates.log2_decay_sum[j]);
+            if (j > rows[half]) decay = 0;
             p.v[e] = gram.qk[column].v[e] * decay;
-            system.v[e] = gram.kk[column].v[e] * decay * gates.beta[i];
+            system.v[e] = gram.kk[column].v[e] * decay * betas[half];
         }
         shared.triangles.p.put(row, column, p.as_left());
         if (column < row) {
@@ -246,15 +283,11 @@ __global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant
     int siblings = gdn_siblings(&c.shape);
     auto head_of = [&](int n) { return gdn_sibling(&c.shape, blockIdx.y, n); };
     /* The last row has the most work; taking turns spreads it over the warp schedulers. */
-    int row = (warp_index() + blockIdx.x + blockIdx.y) % WARPS;
+    int row = (uniform_warp_index() + blockIdx.x + blockIdx.y) % WARPS;
 
     pending_gates pending;
     if (warp_index() < siblings) pending.fetch(c, mine.place, head_of(warp_index()));
-    if (mine.place.has(threadIdx.x / 2))
-        prefetch_to_l2(address_of(c.rule.k, w.data_row(mine.number, mine.place) + threadIdx.x / 2,
-                                  blockIdx.y, threadIdx.x % 2 * WIDTH / 2));
-#pragma unroll 1
-    for (int kind = QUERY; kind <= KEY; kind++) load_rows(w, mine, kind, shared);
+    load_keys(w, mine, shared);
     __syncthreads();
     float kappa = fminf(1, lane_max(fmaxf(shared.factor[KEY][lane_index()],
                                           shared.factor[KEY][WARP + lane_index()])));
@@ -262,7 +295,7 @@ __global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant
         pending.finish(c, mine.place, kappa, shared, w.factors_of(mine.number, head_of(n)).tokens);
     };
     if (warp_index() < siblings) finish_gates(warp_index());
-    copy_out<THREADS>(&w.keys_of(mine.number, blockIdx.y), &shared.keys, sizeof(chunk_keys));
+    copy_out<THREADS, sizeof(chunk_keys)>(&w.keys_of(mine.number, blockIdx.y), &shared.keys);
     gram_rows gram(shared, row, kappa);
 
     for (int n = 0; n < siblings; n++) {
@@ -277,10 +310,10 @@ __global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant
         substitute(row, shared);
         __syncwarp();
         chunk_triangles &out = w.factors_of(mine.number, head_of(n)).triangles;
-        copy_out<WARP>(out.t.cells[row * BLOCK], shared.triangles.t.cells[row * BLOCK],
-                       sizeof(square) / WARPS);
-        copy_out<WARP>(out.p.cells[row * BLOCK], shared.triangles.p.cells[row * BLOCK],
-                       sizeof(square) / WARPS);
+        copy_out<WARP, sizeof(square) / WARPS>(out.t.cells[row * BLOCK],
+                                               shared.triangles.t.cells[row * BLOCK]);
+        copy_out<WARP, sizeof(square) / WARPS>(out.p.cells[row * BLOCK],
+                                               shared.triangles.p.cells[row * BLOCK]);
     }
 }
 

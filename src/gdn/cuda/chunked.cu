@@ -20,8 +20,7 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant
     int channel = blockIdx.y * WIDTH + lane_index() * 4, first = warp_index() * WARP_TOKENS;
     const gdn_rows &out = kind == QUERY ? c.rule.q : kind == KEY ? c.rule.k : c.rule.v;
 
-    raw_window<WARP_TOKENS> raw(c, mine.sequence, mine.place.row + first,
-                                channel);
+    raw_window<WARP_TOKENS> raw(c, mine.sequence, mine.place.row + first, channel);
     convolution conv;
     conv.load(c, channel);
 #pragma unroll
@@ -42,13 +41,20 @@ __global__ void __launch_bounds__(THREADS)
     float4 norm = load4(c.norm + value);
     fetched_quad o[WARP_TOKENS], z[WARP_TOKENS];
     fetch_quads(o, GDN_F32, [&](int i) {
-        return address_of(c.rule.out, w.data_row(mine.number, mine.place) + mine.place.nearest(first + i), head, value);
+        return address_of(c.rule.out,
+                          w.data_row(mine.number, mine.place) + mine.place.nearest(first + i), head,
+                          value);
     });
-    fetch_quads(z, c.z.type, [&](int i) { return address_of(c.z, mine.place.row + mine.place.nearest(first + i), head, value); });
+    fetch_quads(z, c.z.type, [&](int i) {
+        return address_of(c.z, mine.place.row + mine.place.nearest(first + i), head, value);
+    });
 #pragma unroll
     for (int i = 0; i < WARP_TOKENS; i++) {
-        float4 y = normalized_output(o[i].widen(GDN_F32), norm * silu(z[i].widen(c.z.type)), c.norm_epsilon);
-        if (mine.place.has(first + i)) write(out, mine.place.row + first + i, head, value, mine.sequence.padding ? float4{} : y);
+        float4 y = normalized_output(o[i].widen(GDN_F32), norm * silu(z[i].widen(c.z.type)),
+                                     c.norm_epsilon);
+        if (mine.place.has(first + i))
+            write(out, mine.place.row + first + i, head, value,
+                  mine.sequence.padding ? float4{} : y);
     }
 }
 
@@ -91,7 +97,8 @@ cudaError_t run_window(const window &w, const gdn_rows &out, cudaStream_t stream
     cudaError_t error = cudaSuccess;
     if (w.staged) error = launch(convolve_kernel, per_head(gdn_channels(&w.c.shape) / WIDTH), w);
     if (!error) error = solve_chunks(w, stream);
-    if (!error) error = scan_chunks(w, stream);
+    bool hopper = w.c.kernel == GDN_KERNEL_CHUNKED && has_hopper_scan();
+    if (!error) error = hopper ? scan_hopper(w, stream) : scan_portable(w, stream);
     if (!error && w.staged) error = launch(norm_kernel, per_head(w.c.shape.value_heads), w, out);
     return error;
 }

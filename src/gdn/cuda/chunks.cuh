@@ -9,8 +9,8 @@
  *     S = exp(G[last]) S + U^T diag(exp(G[last] - G)) K
  *
  * The first line does not involve the state, so chunk_solve.cu does it for many chunks at once.
- * chunk_scan.cu does the rest, chunk after chunk. Tokens of a chunk that lie outside the call have
- * q = k = v = g = beta = 0, which leaves the state as it is.
+ * The scan (scan.cuh) does the rest, chunk after chunk. Tokens of a chunk that lie outside the call
+ * have q = k = v = g = beta = 0, which leaves the state as it is.
  *
  * Operands are fp16: eight times finer than bf16, but narrow in range. So each row of Q and K is
  * stored times a power of two, which also keeps 16-bit inputs exact, and the factors that undo it
@@ -34,7 +34,7 @@ struct chunk_keys {
 
 /* With f the factor of a stored row of K, and kappa the chunk's largest f (at most 1), the scan
  * works on kappa * U, which is of the size of what it adds to S. */
-struct token_factors {
+struct alignas(16) token_factors {
     float gain[CHUNK];   /* of v: kappa * beta */
     float recall[CHUNK]; /* of S k: kappa * beta * f * exp(G) */
     float read[CHUNK];   /* of S q: exp(G) */
@@ -130,6 +130,9 @@ struct block_chunk {
 };
 
 cudaError_t solve_chunks(const window &w, cudaStream_t stream);
-cudaError_t scan_chunks(const window &w, cudaStream_t stream);
+cudaError_t scan_portable(const window &w, cudaStream_t stream);
+cudaError_t scan_hopper(const window &w, cudaStream_t stream);
+/* Whether the current GPU runs code that has scan_hopper in it. */
+bool has_hopper_scan();
 
 } // namespace gdn

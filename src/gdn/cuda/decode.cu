@@ -13,13 +13,16 @@
 namespace gdn {
 namespace {
 
-constexpr int THREADS = ROLES * WARP;
-static_assert(THREADS == SLICE_THREADS<MOST_SLICES>, "a block holds one slice at a time");
+constexpr int THREADS = ROLES * WARP, ROWS = WIDTH / MOST_SLICES * ROW_LANES / THREADS;
+
+__device__ int position_of(const gdn_call &c) {
+    return __ldcg(c.batch.positions + blockIdx.x);
+}
 
 /* One round trip to memory is most of the time, so what cannot be read before the wait is at least
  * brought into L2 by then, where the launch ahead would leave it anyway. */
 template <bool MIXER>
-__device__ float4 prepare_head(const gdn_call &c, const gdn_sequence &sequence, int kind) {
+__device__ float4 prepare_head(const gdn_call &c, int slot, int kind) {
     int head = kind == VALUE ? blockIdx.y : gdn_key_head(&c.shape, blockIdx.y);
     float4 x;
     if (MIXER) {
@@ -28,13 +31,16 @@ __device__ float4 prepare_head(const gdn_call &c, const gdn_sequence &sequence, 
         convolution conv;
         history_ring history;
         conv.load(c, channel);
-        history.load(c, sequence.slot, channel);
-        float4 earlier[] = {history.at(sequence.position - 3), history.at(sequence.position - 2), history.at(sequence.position - 1)};
+        history.load(c, slot, channel);
+        int position = position_of(c);
+        float4 earlier[] = {history.at(position - 3), history.at(position - 2),
+                            history.at(position - 1)};
         float4 begun = conv.begin(earlier);
-        bool remembers = blockIdx.z == 0 && (kind == VALUE || is_first_sibling(c.shape, blockIdx.y));
+        bool remembers =
+            blockIdx.z == 0 && (kind == VALUE || is_first_sibling(c.shape, blockIdx.y));
         wait_for_inputs();
         float4 raw = fetch_quad(c.qkv, blockIdx.x, 0, channel).widen(c.qkv.type);
-        if (remembers) store4(gdn_history_row(&c, sequence.slot, sequence.position) + channel, raw);
+        if (remembers) store4(gdn_history_row(&c, slot, position) + channel, raw);
         x = conv.finish(begun, raw);
     } else {
         const gdn_rows &rows = kind == QUERY ? c.rule.q : kind == KEY ? c.rule.k : c.rule.v;
@@ -46,14 +52,22 @@ __device__ float4 prepare_head(const gdn_call &c, const gdn_sequence &sequence, 
 
 /* Returns the lane's share of norm * silu(z). */
 template <bool MIXER>
-__device__ float4 prepare_gates(const gdn_call &c, token_inputs &token) {
+__device__ float4 prepare_gates(const gdn_call &c, token_inputs &token, bool &fresh) {
+    int position = c.batch.positions ? position_of(c) : 1;
     float4 norm = MIXER ? load4(c.norm + lane_index() * 4) : float4{};
-    if (c.rule.decay_rate) prefetch_to_l2((lane_index() ? c.rule.decay_rate : c.rule.dt_bias) + blockIdx.y);
+    if (MIXER) {
+        prefetch_to_l2(address_of(c.z, blockIdx.x, blockIdx.y, lane_index() * 4));
+        prefetch_to_l2(
+            address_of(lane_index() ? c.rule.g : c.rule.beta, blockIdx.x, blockIdx.y, 0));
+    }
+    if (c.rule.decay_rate)
+        prefetch_to_l2((lane_index() ? c.rule.decay_rate : c.rule.dt_bias) + blockIdx.y);
     wait_for_inputs();
-    fetched_quad z = MIXER ? fetch_quad(c.z, blockIdx.x, blockIdx.y, lane_index() * 4) : fetched_quad{};
+    fetched_quad z =
+        MIXER ? fetch_quad(c.z, blockIdx.x, blockIdx.y, lane_index() * 4) : fetched_quad{};
     gates given(c.rule, blockIdx.x, blockIdx.y);
     float decay = given.decay(c.rule), beta = given.beta(c.rule);
-    if (lane_index() == 0) token.decay = decay, token.beta = beta;
+    if (lane_index() == 0) token.decay = decay, token.beta = beta, fresh = position == 0;
     return norm * silu(z.widen(c.z.type));
 }
 
@@ -62,39 +76,46 @@ __global__ void __launch_bounds__(THREADS, 4) decode_kernel(const __grid_constan
     constexpr int TURNS = MOST_SLICES / SLICES;
     __shared__ token_inputs token;
     __shared__ __align__(16) float outputs[WIDTH];
-    int row = blockIdx.x, head = blockIdx.y, role = warp_index();
-    gdn_sequence sequence = gdn_sequence_at(&c, row);
-    if (sequence.padding) {
+    __shared__ mailbox<SLICES> mail;
+    __shared__ bool fresh;
+    int row = blockIdx.x, head = blockIdx.y, role = uniform_warp_index();
+    int slot = c.batch.slots ? c.batch.slots[row] : row;
+    if (slot < 0 || slot >= c.pool.slots) {
         wait_for_inputs();
         write(c.rule.out, row, head, threadIdx.x, 0.f);
         return;
     }
-    if (MIXER) team<SLICES>::announce();
-    state_rows state(blockIdx.z);
-    state.load_initial(c, sequence.slot);
+    state_rows<ROWS> state(blockIdx.z), next(1);
+    state.fetch_initial(c, slot);
+    if (TURNS > 1) next.fetch_initial(c, slot);
+    if (MIXER) mail.open(0);
     float4 gate{};
     if (role == GATES)
-        gate = prepare_gates<MIXER>(c, token);
+        gate = prepare_gates<MIXER>(c, token, fresh);
     else
-        token.qkv[role][lane_index()] = prepare_head<MIXER>(c, sequence, role);
+        token.qkv[role][lane_index()] = prepare_head<MIXER>(c, slot, role);
     __syncthreads();
     let_next_launch_start(); /* any earlier, and its loads would delay the ones above */
-    if (MIXER && SLICES > 1) team<SLICES>::wait();
+    if (MIXER) mail.expect(blockIdx.z == 0 ? WIDTH : 0);
 
 #pragma unroll
-    for (int turn = 1; turn <= TURNS; turn++) {
-        state_rows next(turn);
-        if (turn < TURNS) next.load_initial(c, sequence.slot);
-        state.clear_if(sequence.fresh);
-        float2 out = state.advance(token, c.rule.scale).out;
-        if (state_rows::is_leader() && MIXER) team<SLICES>::send(0, outputs + state.first_value, out);
-        if (state_rows::is_leader() && !MIXER) write(c.rule.out, row, head, state.first_value, out);
-        if (MIXER) team<SLICES>::arrive();
-        state.store(final_state(c, sequence.slot, head), c.pool.layout);
+    for (int turn = 0; turn < TURNS; turn++) {
+        state.settle(c.pool.layout, fresh);
+        auto step = state.advance(token, c.rule.scale);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            if (state.is_leader() && MIXER)
+                mail.send(0, outputs + state.first_value + r, step.out[r]);
+            if (state.is_leader() && !MIXER)
+                write(c.rule.out, row, head, state.first_value + r, step.out[r]);
+        }
+        state.store(final_state(c, slot, head), c.pool.layout);
         state = next;
+        next = state_rows<ROWS>(turn + 2);
+        if (turn + 2 < TURNS) next.fetch_initial(c, slot);
     }
     if (!MIXER) return;
-    team<SLICES>::wait();
+    mail.receive(0);
     if (role != GATES || blockIdx.z != 0) return;
     float4 o = reinterpret_cast<const float4 *>(outputs)[lane_index()];
     write(c.rule.out, row, head, lane_index() * 4, normalized_output(o, gate, c.norm_epsilon));
@@ -106,7 +127,8 @@ cudaError_t decode(const gdn_call &c, bool overlap, cudaStream_t stream) {
     auto sliced = c.conv ? decode_kernel<true, MOST_SLICES> : decode_kernel<false, MOST_SLICES>;
     auto whole = c.conv ? decode_kernel<true, 1> : decode_kernel<false, 1>;
     bool slice = should_slice(sliced, c, c.batch.sequences);
-    launch_shape shape = head_blocks(c, c.batch.sequences, slice ? MOST_SLICES : 1, THREADS, stream);
+    launch_shape shape =
+        head_blocks(c, c.batch.sequences, slice ? MOST_SLICES : 1, THREADS, stream);
     shape.overlap = overlap;
     return launch(slice ? sliced : whole, shape, c);
 }

@@ -56,11 +56,14 @@ __global__ void __launch_bounds__(GDN_MAX_WIDTH)
     int end = end_of_kept(sequence, kept[blockIdx.x]);
     for (int start = sequence.first_row; start < end; start += TOKENS) {
         auto entry = [&](int token) { return gdn_log_at(&c, min(start + token, end - 1)); };
-        auto k = [&](int token) { return entry(token).k + gdn_key_head(&c.shape, head) * c.shape.key_width; };
+        auto k = [&](int token) {
+            return entry(token).k + gdn_key_head(&c.shape, head) * c.shape.key_width;
+        };
         auto u = [&](int token) { return entry(token).u + head * c.shape.value_width; };
         float across[TOKENS];
 #pragma unroll
-        for (int token = 0; token < TOKENS; token++) across[token] = (by_value ? k(token) : u(token))[threadIdx.x];
+        for (int token = 0; token < TOKENS; token++)
+            across[token] = (by_value ? k(token) : u(token))[threadIdx.x];
         __syncthreads();
 #pragma unroll 2
         for (int n = threadIdx.x; n < TOKENS * LINES; n += blockDim.x) {
@@ -73,7 +76,8 @@ __global__ void __launch_bounds__(GDN_MAX_WIDTH)
         for (int token = 0; token < TOKENS; token++) {
             if (start + token >= end) break;
 #pragma unroll
-            for (int i = 0; i < LINES; i++) s[i] = fmaf(across[token], down[token][i], s[i] * decay[token]);
+            for (int i = 0; i < LINES; i++)
+                s[i] = fmaf(across[token], down[token][i], s[i] * decay[token]);
         }
     }
     float *final = c.pool.final + gdn_state_offset(&c, sequence.slot, head);

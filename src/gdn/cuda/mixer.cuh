@@ -62,13 +62,15 @@ struct convolution {
     }
 };
 
-/* A slot's history for four channels. The whole ring is loaded, so as not to wait for the position. */
+/* A slot's history for four channels. The whole ring is loaded, so as not to wait for the position.
+ */
 struct history_ring {
     float4 rows[GDN_CONV_TAPS];
 
     __device__ void load(const gdn_call &c, int slot, int channel) {
 #pragma unroll
-        for (int i = 0; i < GDN_CONV_TAPS; i++) rows[i] = load4(gdn_history_row(&c, slot, i) + channel);
+        for (int i = 0; i < GDN_CONV_TAPS; i++)
+            rows[i] = load4(gdn_history_row(&c, slot, i) + channel);
     }
 
     __device__ float4 at(int position) const {
@@ -90,7 +92,8 @@ struct raw_window {
         if (before > 0) history.load(c, sequence.slot, channel);
         fetched_quad got[ROWS];
         fetch_quads(got, c.qkv.type, [&](int i) {
-            return address_of(c.qkv, max(sequence.first_row, min(oldest + i, sequence.end_row - 1)), 0, channel);
+            return address_of(c.qkv, max(sequence.first_row, min(oldest + i, sequence.end_row - 1)),
+                              0, channel);
         });
 #pragma unroll
         for (int i = 0; i < ROWS; i++) m[i] = got[i].widen(c.qkv.type);
@@ -100,8 +103,12 @@ struct raw_window {
             if (i < before) m[i] = history.at(sequence.position - before + i);
     }
 
-    __device__ float4 newest(int i) const { return m[EARLIER_TAPS + i]; }
-    __device__ float4 convolved(const convolution &conv, int i) const { return conv.finish(conv.begin(m + i), newest(i)); }
+    __device__ float4 newest(int i) const {
+        return m[EARLIER_TAPS + i];
+    }
+    __device__ float4 convolved(const convolution &conv, int i) const {
+        return conv.finish(conv.begin(m + i), newest(i));
+    }
 };
 
 __device__ inline float inverse_length(float squares) {

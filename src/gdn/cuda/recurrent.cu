@@ -9,11 +9,19 @@
 namespace gdn {
 namespace {
 
-constexpr int TILE = 16, AT_ONCE = TILE / MOST_SLICES;
+constexpr int TILE = 16;
+
+/* A slice has twice its share of threads, since a small batch waits on each warp's instructions. */
+template <int SLICES>
+struct block_shape {
+    static constexpr int ROWS = SLICES == 1 ? 2 : 1, THREADS = WIDTH / SLICES / ROWS * ROW_LANES;
+    static constexpr int GROUPS = THREADS / (ROLES * WARP);  /* of warps, one in each role */
+    static constexpr int AT_ONCE = TILE / (SLICES * GROUPS); /* tokens that a warp takes together */
+};
 
 struct tile_memory {
     token_inputs tokens[TILE];
-    __align__(16) float outputs[AT_ONCE * MOST_SLICES][WIDTH];
+    __align__(16) float outputs[TILE][WIDTH];
 };
 
 /* Up to TILE rows of a sequence. */
@@ -23,7 +31,7 @@ struct tile {
 };
 
 /* A warp prepares q, k or v for AT_ONCE tokens from `first` on, and logs what drafts need. */
-template <bool MIXER>
+template <bool MIXER, int AT_ONCE>
 __device__ void prepare_heads(const gdn_call &c, const tile &rows, int first, int kind,
                               tile_memory &shared) {
     int head = kind == VALUE ? blockIdx.y : gdn_key_head(&c.shape, blockIdx.y);
@@ -65,7 +73,8 @@ __device__ void prepare_heads(const gdn_call &c, const tile &rows, int first, in
 
 /* Brings q, k and v for up to two tiles into L2, so that only the first load waits for memory. */
 __device__ void prefetch_rows(const gdn_call &c, int first_row, int end_row) {
-    int row = first_row + threadIdx.x / 4, i = threadIdx.x % 4 * WIDTH / 4, key_head = gdn_key_head(&c.shape, blockIdx.y);
+    int row = first_row + threadIdx.x / 4, i = threadIdx.x % 4 * WIDTH / 4,
+        key_head = gdn_key_head(&c.shape, blockIdx.y);
     if (row >= end_row) return;
     prefetch_to_l2(address_of(c.rule.q, row, key_head, i));
     prefetch_to_l2(address_of(c.rule.k, row, key_head, i));
@@ -82,8 +91,8 @@ __device__ void prepare_gates(const gdn_call &c, const tile &rows, tile_memory &
     if (c.batch.log && blockIdx.z == 0) gdn_log_at(&c, row).decay[blockIdx.y] = decay;
 }
 
-/* A head has four GATES warps, in one block or in four. Each normalizes AT_ONCE tokens of a tile.
- */
+/* Each of a head's GATES warps, in whichever block, normalizes AT_ONCE tokens of a tile. */
+template <int AT_ONCE>
 class output_share {
   public:
     __device__ void fetch(const gdn_call &c, const tile &rows) {
@@ -113,101 +122,130 @@ class output_share {
 
   private:
     static __device__ int first() {
-        return (blockIdx.z + warp_index() / ROLES) * AT_ONCE;
+        return (blockIdx.z * blockDim.x + threadIdx.x) / (ROLES * WARP) * AT_ONCE;
     }
 
     float4 norm;
     fetched_quad z[AT_ONCE];
 };
 
-/* Advances `state` over the sequence's rows from `first_row` up to `end_row`. When `quiet`, that is
- * all; otherwise it also writes outputs, snapshots and the log. */
-template <bool MIXER, int SLICES>
-__device__ void walk(const gdn_call &c, const gdn_sequence &sequence, int first_row, int end_row,
-                     bool quiet, state_rows &state) {
-    constexpr int GROUPS = MOST_SLICES / SLICES; /* of four warps, one in each role */
+/* Without a norm, each block writes the outputs of its own rows of S. */
+template <int SLICES>
+__device__ void write_slice(const gdn_call &c, const tile &rows, const tile_memory &shared) {
+    constexpr int SLICE_QUADS = QUADS / SLICES;
+    int token = threadIdx.x / SLICE_QUADS,
+        quad = blockIdx.z * SLICE_QUADS + threadIdx.x % SLICE_QUADS;
+    if (rows.first_row + token < rows.end_row)
+        write(c.rule.out, rows.first_row + token, blockIdx.y, 4 * quad,
+              reinterpret_cast<const float4 *>(shared.outputs[token])[quad]);
+}
+
+/* The rows that a block advances a state over. When `quiet`, it writes no outputs or snapshots. */
+struct stretch {
+    int first_row, end_row;
+    bool quiet;
+};
+
+template <bool MIXER, int SLICES, int ROWS>
+__device__ void walk(const gdn_call &c, const gdn_sequence &sequence, const stretch &whole,
+                     state_rows<ROWS> &state) {
+    using shape = block_shape<SLICES>;
+    constexpr int OWNED = TILE / SLICES; /* tokens of a tile whose outputs a block normalizes */
     __shared__ tile_memory shared;
-    int head = blockIdx.y, role = warp_index() % ROLES, value = state.first_value;
-    int snapshot = quiet ? c.batch.snapshots : gdn_first_snapshot(&c.batch, first_row);
-    for (int start = first_row; start < end_row; start += TILE) {
-        tile rows{sequence, start, min(start + TILE, end_row)};
-        output_share share;
-        prefetch_rows(c, start, min(start + 2 * TILE, end_row));
-        if (MIXER) team<SLICES>::announce();
+    __shared__ mailbox<SLICES> mail;
+    int head = blockIdx.y, warp = uniform_warp_index(), role = warp % ROLES;
+    int snapshot = whole.quiet ? c.batch.snapshots : gdn_first_snapshot(&c.batch, whole.first_row);
+    for (int start = whole.first_row, round = 0; start < whole.end_row; start += TILE, round++) {
+        tile rows{sequence, start, min(start + TILE, whole.end_row)};
+        output_share<shape::AT_ONCE> share;
+        prefetch_rows(c, start + shape::GROUPS * shape::AT_ONCE,
+                      min(start + 2 * TILE, whole.end_row));
+        if (MIXER) mail.open(round);
         if (role == GATES) {
             if (MIXER) share.fetch(c, rows);
-            if (warp_index() == GATES) prepare_gates(c, rows, shared);
+            if (warp == GATES) prepare_gates(c, rows, shared);
         } else {
 #pragma unroll 1
-            for (int first = warp_index() / ROLES * AT_ONCE; start + first < rows.end_row;
-                 first += GROUPS * AT_ONCE)
-                prepare_heads<MIXER>(c, rows, first, role, shared);
+            for (int first = warp / ROLES * shape::AT_ONCE; start + first < rows.end_row;
+                 first += shape::GROUPS * shape::AT_ONCE)
+                prepare_heads<MIXER, shape::AT_ONCE>(c, rows, first, role, shared);
         }
         __syncthreads();
-        if (MIXER && SLICES > 1) team<SLICES>::wait();
+        if (MIXER)
+            mail.expect(max(0, min(OWNED, rows.end_row - start - int(blockIdx.z) * OWNED)) * WIDTH);
+        if (round == 0) state.settle(c.pool.layout, sequence.fresh && !whole.quiet);
 
-        if (start == first_row) state.clear_if(sequence.fresh && !quiet);
+        float *logged =
+            c.batch.log ? gdn_log_at(&c, start).u + head * WIDTH + state.first_value : nullptr;
+        for (int row = start; row < rows.end_row;) {
+            int pause = snapshot < c.batch.snapshots
+                            ? min(rows.end_row, c.batch.snapshot_rows[snapshot] + 1)
+                            : rows.end_row;
 #pragma unroll 2
-        for (int row = start; row < rows.end_row; row++) {
-            int token = row - start;
-            state_rows::step step = state.advance(shared.tokens[token], c.rule.scale);
-            if (state_rows::is_leader() && !quiet) {
-                if (MIXER)
-                    team<SLICES>::send(token / AT_ONCE, shared.outputs[token] + value, step.out);
-                else
-                    write(c.rule.out, row, head, value, step.out);
-                if (c.batch.log)
-                    *reinterpret_cast<float2 *>(gdn_log_at(&c, row).u + head * WIDTH + value) =
-                        step.u;
+            for (int token = row - start; row < pause; row++, token++) {
+                auto step = state.advance(shared.tokens[token], c.rule.scale);
+#pragma unroll
+                for (int r = 0, value = state.first_value; r < ROWS; r++, value++) {
+                    if (state.is_leader() && MIXER)
+                        mail.send(token / OWNED, shared.outputs[token] + value, step.out[r]);
+                    if (state.is_leader() && !MIXER) shared.outputs[token][value] = step.out[r];
+                    if (state.is_leader() && logged)
+                        logged[token * gdn_log_stride(&c.shape) + r] = step.u[r];
+                }
             }
-            for (; snapshot < c.batch.snapshots && c.batch.snapshot_rows[snapshot] == row;
-                 snapshot++)
-                state.store(final_state(c, c.batch.snapshot_slots[snapshot], head), c.pool.layout);
+            if (snapshot < c.batch.snapshots && c.batch.snapshot_rows[snapshot] < row)
+                state.store(final_state(c, c.batch.snapshot_slots[snapshot++], head),
+                            c.pool.layout);
         }
-        if (!MIXER) {
-            __syncthreads();
-            continue;
-        }
-        team<SLICES>::arrive();
-        team<SLICES>::wait();
-        if (role == GATES && !quiet) share.write_out(c, rows, shared);
+        if (MIXER) mail.receive(round);
+        if (!MIXER || rows.end_row < whole.end_row) __syncthreads();
+        if (whole.quiet) continue;
+        if (MIXER && role == GATES) share.write_out(c, rows, shared);
+        if (!MIXER) write_slice<SLICES>(c, rows, shared);
     }
 }
 
 /* A head of a sequence, or when `finishing` of a snapshot. */
 template <bool MIXER, int SLICES>
-__global__ void __launch_bounds__(SLICE_THREADS<SLICES>)
+__global__ void __launch_bounds__(block_shape<SLICES>::THREADS, SLICES == 1 ? 1 : 2)
     recurrent_kernel(const __grid_constant__ gdn_call c, bool finishing) {
-    int head = blockIdx.y;
-    gdn_sequence sequence = gdn_sequence_at(
-        &c, finishing ? gdn_owner_of(&c.batch, c.batch.snapshot_rows[blockIdx.x]) : blockIdx.x);
-    int first_row = sequence.first_row, end_row = sequence.end_row;
-    state_rows state(blockIdx.z);
+    int head = blockIdx.y,
+        index = finishing ? gdn_owner_of(&c.batch, c.batch.snapshot_rows[blockIdx.x]) : blockIdx.x;
+    int slot = finishing       ? c.batch.snapshot_slots[blockIdx.x]
+               : c.batch.slots ? c.batch.slots[index]
+                               : index;
+    state_rows<block_shape<SLICES>::ROWS> state(blockIdx.z);
+    const float *pool = finishing ? c.pool.final : c.pool.initial;
+    if (pool && slot >= 0 && slot < c.pool.slots)
+        state.fetch(pool + gdn_state_offset(&c, slot, head), c.pool.layout);
+
+    gdn_sequence sequence = gdn_sequence_at(&c, index);
+    stretch whole{sequence.first_row, sequence.end_row, finishing};
     if (sequence.padding) {
-        for (int row = first_row; row < end_row && state_rows::is_leader() && !finishing; row++)
-            write(c.rule.out, row, head, state.first_value, float2{});
+        for (int row = whole.first_row; row < whole.end_row && threadIdx.x < WIDTH && !finishing;
+             row++)
+            write(c.rule.out, row, head, threadIdx.x, 0.f);
         return;
     }
-    float *final =
-        final_state(c, finishing ? c.batch.snapshot_slots[blockIdx.x] : sequence.slot, head);
     if (finishing) {
-        end_row = c.batch.snapshot_rows[blockIdx.x] + 1;
-        first_row = max(first_row, end_row - (sequence.position + end_row - first_row) % GDN_CHUNK);
+        whole.end_row = c.batch.snapshot_rows[blockIdx.x] + 1;
+        int into_chunk = (sequence.position + whole.end_row - sequence.first_row) % GDN_CHUNK;
+        whole.first_row = max(whole.first_row, whole.end_row - into_chunk);
     }
-    if (finishing)
-        state.load(final, c.pool.layout);
-    else
-        state.load_initial(c, sequence.slot);
-    if (first_row == end_row) state.clear_if(sequence.fresh && !finishing);
-    walk<MIXER, SLICES>(c, sequence, first_row, end_row, finishing, state);
-    state.store(final, c.pool.layout);
+    if (whole.first_row == whole.end_row) state.settle(c.pool.layout, sequence.fresh && !finishing);
+    walk<MIXER, SLICES>(c, sequence, whole, state);
+    state.store(final_state(c, slot, head), c.pool.layout);
 }
 
 cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaStream_t stream) {
-    auto sliced = c.conv ? recurrent_kernel<true, MOST_SLICES> : recurrent_kernel<false, MOST_SLICES>;
+    auto sliced =
+        c.conv ? recurrent_kernel<true, MOST_SLICES> : recurrent_kernel<false, MOST_SLICES>;
     auto whole = c.conv ? recurrent_kernel<true, 1> : recurrent_kernel<false, 1>;
-    int slices = should_slice(sliced, c, count) ? MOST_SLICES : 1;
-    return launch(slices > 1 ? sliced : whole, head_blocks(c, count, slices, SLICE_THREADS<1> / slices, stream), c, finishing);
+    if (should_slice(sliced, c, count))
+        return launch(sliced,
+                      head_blocks(c, count, MOST_SLICES, block_shape<MOST_SLICES>::THREADS, stream),
+                      c, finishing);
+    return launch(whole, head_blocks(c, count, 1, block_shape<1>::THREADS, stream), c, finishing);
 }
 
 } // namespace

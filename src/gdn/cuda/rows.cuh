@@ -38,7 +38,8 @@ struct fetched_quad {
     __device__ float4 widen(gdn_type type) const {
         float2 first = widen_pair(type, low.x), second = widen_pair(type, low.y);
         if (type != GDN_F32) return {first.x, first.y, second.x, second.y};
-        return {__uint_as_float(low.x), __uint_as_float(low.y), __uint_as_float(high.x), __uint_as_float(high.y)};
+        return {__uint_as_float(low.x), __uint_as_float(low.y), __uint_as_float(high.x),
+                __uint_as_float(high.y)};
     }
 };
 
@@ -46,7 +47,8 @@ struct fetched_single {
     uint16_t low, high;
 
     __device__ float widen(gdn_type type) const {
-        return type == GDN_F32 ? __uint_as_float(uint32_t(high) << 16 | low) : widen_pair(type, low).x;
+        return type == GDN_F32 ? __uint_as_float(uint32_t(high) << 16 | low)
+                               : widen_pair(type, low).x;
     }
 };
 
@@ -66,7 +68,8 @@ __device__ void fetch_quads(fetched_quad (&got)[COUNT], gdn_type type, Address a
         }
     } else {
 #pragma unroll
-        for (int n = 0; n < COUNT; n++) got[n] = {__ldcg(reinterpret_cast<const uint2 *>(address(n))), {}};
+        for (int n = 0; n < COUNT; n++)
+            got[n] = {__ldcg(reinterpret_cast<const uint2 *>(address(n))), {}};
     }
 }
 

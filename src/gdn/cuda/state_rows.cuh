@@ -3,14 +3,12 @@
  * for the gated norm. Four slices put four times the multiprocessors on a small batch. */
 #pragma once
 
+#include "base/cuda/barrier.cuh"
 #include "gdn/cuda/mixer.cuh"
 
 namespace gdn {
 
 constexpr int ROW_LANES = 8, QUADS = WIDTH / 4, MOST_SLICES = 4;
-
-template <int SLICES>
-constexpr int SLICE_THREADS = WIDTH / 2 * ROW_LANES / SLICES;
 
 /* After QUERY, KEY and VALUE: the warp that prepares g, beta and z, and writes the output. */
 constexpr int GATES = 3, ROLES = 4;
@@ -20,77 +18,104 @@ struct token_inputs {
     float decay, beta;
 };
 
-/* Eight lanes share two neighbouring rows of S, so each load of q and k serves both. */
+/* Eight lanes share ROWS neighbouring rows of S, and each load of q and k serves them all. */
+template <int ROWS>
 class state_rows {
   public:
     int first_value;
 
     /* The thread's rows in the n-th run of blockDim.x threads. */
-    __device__ explicit state_rows(int n) : first_value((n * blockDim.x + threadIdx.x) / ROW_LANES * 2) {}
+    __device__ explicit state_rows(int n)
+        : first_value((n * blockDim.x + threadIdx.x) / ROW_LANES * ROWS) {}
 
     static __device__ bool is_leader() { return threadIdx.x % ROW_LANES == 0; }
 
-    /* The state of a fresh sequence is loaded too, so as not to wait for its position. */
-    __device__ void load_initial(const gdn_call &c, int slot) {
-        if (c.pool.initial) load(c.pool.initial + gdn_state_offset(&c, slot, blockIdx.y), c.pool.layout);
-    }
-
-    __device__ void clear_if(bool fresh) {
-        for_each_quad([&](int, float4 &quad) { quad = fresh ? float4{} : quad; });
-    }
-
-    __device__ void load(const float *state, gdn_state_layout layout) {
-        if (layout == GDN_STATE_VALUE_KEY)
+    /* Only starts the loads: nothing waits for them before settle(). */
+    __device__ void fetch(const float *state, gdn_state_layout layout) {
+        if (layout == GDN_STATE_VALUE_KEY) {
             for_each_quad([&](int at, float4 &quad) {
                 quad = __ldcs(reinterpret_cast<const float4 *>(state + at));
             });
-        else
-            for_each_key([&](int at, float &upper, float &lower) {
-                float2 pair = __ldcs(reinterpret_cast<const float2 *>(state + at));
-                upper = pair.x, lower = pair.y;
-            });
+            return;
+        }
+        for_each_key([&](int at, float *values) {
+            if constexpr (ROWS == 1)
+                values[0] = __ldcs(state + at);
+            else
+                *reinterpret_cast<float2 *>(values) =
+                    __ldcs(reinterpret_cast<const float2 *>(state + at));
+        });
+    }
+
+    /* A fresh sequence's state is fetched too, so as not to wait for its position. */
+    __device__ void fetch_initial(const gdn_call &c, int slot) {
+        if (c.pool.initial)
+            fetch(c.pool.initial + gdn_state_offset(&c, slot, blockIdx.y), c.pool.layout);
+    }
+
+    __device__ void settle(gdn_state_layout layout, bool fresh) {
+        if (ROWS > 1 && layout == GDN_STATE_KEY_VALUE) {
+#pragma unroll
+            for (int i = 0; i < HELD; i++) {
+                float4 a = s[i][0], b = s[i][ROWS - 1];
+                s[i][0] = {a.x, a.z, b.x, b.z}, s[i][ROWS - 1] = {a.y, a.w, b.y, b.w};
+            }
+        }
+        if (fresh) for_each_quad([](int, float4 &quad) { quad = {}; });
     }
 
     /* To NULL, nothing. */
     __device__ void store(float *state, gdn_state_layout layout) {
         if (!state) return;
-        if (layout == GDN_STATE_VALUE_KEY)
-            for_each_quad([&](int at, float4 &quad) { store4(state + at, quad); });
-        else
-            for_each_key([&](int at, float &upper, float &lower) {
-                *reinterpret_cast<float2 *>(state + at) = {upper, lower};
+        if (layout == GDN_STATE_VALUE_KEY) {
+            for_each_quad([&](int at, float4 &quad) {
+                __stcs(reinterpret_cast<float4 *>(state + at), quad);
             });
+            return;
+        }
+#pragma unroll
+        for (int key = 0; key < 4 * HELD; key++) {
+            float *at = state + (first_key(key / 4) + key % 4) * WIDTH + first_value;
+            auto entry = [&](int r) {
+                return reinterpret_cast<const float *>(&s[key / 4][r])[key % 4];
+            };
+            if constexpr (ROWS == 1)
+                *at = entry(0);
+            else
+                *reinterpret_cast<float2 *>(at) = {entry(0), entry(1)};
+        }
     }
 
     struct step {
-        float2 u, out;
+        float u[ROWS], out[ROWS];
     };
 
     __device__ step advance(const token_inputs &token, float scale) {
         const float4 *q = token.qkv[QUERY] + threadIdx.x % ROW_LANES,
                      *k = token.qkv[KEY] + threadIdx.x % ROW_LANES;
         const float *v = reinterpret_cast<const float *>(token.qkv[VALUE]) + first_value;
-        float recalled[2] = {}, u[2], out[2] = {};
+        step result;
 #pragma unroll
-        for (int i = 0; i < HELD; i++)
+        for (int r = 0; r < ROWS; r++) {
+            float recalled[2] = {}, out[2] = {}; /* two chains, to halve the latency */
 #pragma unroll
-            for (int r = 0; r < 2; r++) recalled[r] = dot(s[r][i], k[i * ROW_LANES], recalled[r]);
+            for (int i = 0; i < HELD; i++)
+                recalled[i % 2] = dot(s[i][r], k[i * ROW_LANES], recalled[i % 2]);
+            result.u[r] = token.beta *
+                          fmaf(-token.decay, lane_sum<ROW_LANES>(recalled[0] + recalled[1]), v[r]);
 #pragma unroll
-        for (int r = 0; r < 2; r++)
-            u[r] = token.beta * fmaf(-token.decay, lane_sum<ROW_LANES>(recalled[r]), v[r]);
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-#pragma unroll
-            for (int r = 0; r < 2; r++) {
-                s[r][i] = multiply_add(k[i * ROW_LANES], u[r], s[r][i] * token.decay);
-                out[r] = dot(s[r][i], q[i * ROW_LANES], out[r]);
+            for (int i = 0; i < HELD; i++) {
+                s[i][r] = multiply_add(k[i * ROW_LANES], result.u[r], s[i][r] * token.decay);
+                out[i % 2] = dot(s[i][r], q[i * ROW_LANES], out[i % 2]);
             }
-        return {{u[0], u[1]},
-                {lane_sum<ROW_LANES>(out[0]) * scale, lane_sum<ROW_LANES>(out[1]) * scale}};
+            result.out[r] = lane_sum<ROW_LANES>(out[0] + out[1]) * scale;
+        }
+        return result;
     }
 
   private:
     static constexpr int HELD = QUADS / ROW_LANES;
+    static_assert(ROWS <= 2, "the transposed layout moves rows in pairs");
 
     static __device__ int first_key(int i) {
         return 4 * (i * ROW_LANES + threadIdx.x % ROW_LANES);
@@ -99,62 +124,75 @@ class state_rows {
     template <typename Visit>
     __device__ void for_each_quad(Visit visit) {
 #pragma unroll
-        for (int r = 0; r < 2; r++)
+        for (int r = 0; r < ROWS; r++)
 #pragma unroll
-            for (int i = 0; i < HELD; i++)
-                visit((first_value + r) * WIDTH + first_key(i), s[r][i]);
+            for (int i = 0; i < HELD; i++) visit((first_value + r) * WIDTH + first_key(i), s[i][r]);
     }
 
+    /* The registers, in order, as ROWS values for each key. */
     template <typename Visit>
     __device__ void for_each_key(Visit visit) {
 #pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            int at = first_key(i) * WIDTH + first_value;
-            visit(at, s[0][i].x, s[1][i].x);
-            visit(at + WIDTH, s[0][i].y, s[1][i].y);
-            visit(at + 2 * WIDTH, s[0][i].z, s[1][i].z);
-            visit(at + 3 * WIDTH, s[0][i].w, s[1][i].w);
-        }
+        for (int key = 0; key < 4 * HELD; key++)
+            visit((first_key(key / 4) + key % 4) * WIDTH + first_value,
+                  reinterpret_cast<float *>(s) + key * ROWS);
     }
 
-    float4 s[2][HELD] = {};
+    float4 s[HELD][ROWS] = {};
 };
 
-/* The blocks of one head of the mixer: one, or a cluster. */
+/* Collects whole heads of o in the blocks that normalize them. Across a cluster, values travel as
+ * messages to a barrier: a cluster-wide release would wait for every store to global memory too. */
 template <int SLICES>
-struct team {
-    /* Comes first. A block's memory may be written only once that block has started. */
-    static __device__ void announce() {
+struct mailbox {
+    barrier arrived;
+
+    __device__ void open([[maybe_unused]] int round) {
 #if __CUDA_ARCH__ >= 900
-        if (SLICES > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+        if (SLICES == 1) return;
+        if (threadIdx.x == 0 && round == 0) {
+            arrived.initialize(1);
+            asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        }
+        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
     }
 
-    /* Publishes the thread's writes to those that wait(). */
-    static __device__ void arrive() {
+    /* After a block barrier, waits until every block of the head has opened the round, in which
+     * this one will receive `floats` values. */
+    __device__ void expect([[maybe_unused]] int floats) {
 #if __CUDA_ARCH__ >= 900
-        if (SLICES > 1) asm volatile("barrier.cluster.arrive;" ::: "memory");
+        if (SLICES == 1) return;
+        if (threadIdx.x == 0) arrived.arrive_expecting(floats * sizeof(float));
+        asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
-    }
-
-    /* For all to have announced themselves or arrived. */
-    static __device__ void wait() {
-#if __CUDA_ARCH__ >= 900
-        if (SLICES > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
-#endif
-        if (SLICES == 1) __syncthreads();
     }
 
     /* Writes to the same place in the shared memory of block `slice`. */
-    static __device__ void send([[maybe_unused]] int slice, float *to, float2 value) {
+    __device__ void send([[maybe_unused]] int slice, float *to, float value) {
+        if (SLICES == 1) *to = value;
 #if __CUDA_ARCH__ >= 900
-        if (SLICES > 1) to = static_cast<float *>(__cluster_map_shared_rank(to, slice));
+        if (SLICES > 1)
+            asm volatile(
+                "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2; "
+                "mapa.shared::cluster.u32 done, %1, %2;"
+                "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [done]; }" ::
+                    "r"(shared_address(to)),
+                "r"(arrived.address()), "r"(slice), "f"(value));
 #endif
-        *reinterpret_cast<float2 *>(to) = value;
+    }
+
+    /* Called by the whole block. */
+    __device__ void receive(int round) const {
+        if (SLICES == 1)
+            __syncthreads();
+        else
+            arrived.wait(round % 2);
     }
 };
 
-/* Slices pay while the batch is small. Those of the mixer need clusters, which only Hopper code uses. */
+/* Slices pay while the batch is small. Those of the mixer need clusters, which only Hopper code
+ * uses. */
 template <typename Kernel>
 bool should_slice(Kernel sliced, const gdn_call &c, int count) {
     constexpr int HOPPER = 90, MOST_SLICED_HEADS = 128;
@@ -163,8 +201,10 @@ bool should_slice(Kernel sliced, const gdn_call &c, int count) {
            (!c.conv || (!cudaFuncGetAttributes(&built, sliced) && built.ptxVersion == HOPPER));
 }
 
-inline launch_shape head_blocks(const gdn_call &c, int count, int slices, int threads, cudaStream_t stream) {
-    return {dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
+inline launch_shape head_blocks(const gdn_call &c, int count, int slices, int threads,
+                                cudaStream_t stream) {
+    return {
+        dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
 }
 
 } // namespace gdn
