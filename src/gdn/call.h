@@ -41,13 +41,22 @@ SL_PORTABLE int gdn_channels(const gdn_shape *shape) {
     return 2 * gdn_keys(shape) + gdn_values(shape);
 }
 
+/* a / b for counts of heads. Integer division is slow enough on a GPU to show in a decode step. */
+SL_PORTABLE int gdn_divide_heads(int a, int b) {
+#ifdef __CUDA_ARCH__
+    return (int)__fdividef((float)a + 0.5f, (float)b);
+#else
+    return a / b;
+#endif
+}
+
 SL_PORTABLE int gdn_siblings(const gdn_shape *shape) {
-    return shape->value_heads / shape->key_heads;
+    return gdn_divide_heads(shape->value_heads, shape->key_heads);
 }
 
 SL_PORTABLE int gdn_key_head(const gdn_shape *shape, int head) {
-    return shape->pairing == GDN_PAIRING_TILED ? head % shape->key_heads
-                                               : head / gdn_siblings(shape);
+    if (shape->pairing != GDN_PAIRING_TILED) return gdn_divide_heads(head, gdn_siblings(shape));
+    return head - gdn_divide_heads(head, shape->key_heads) * shape->key_heads;
 }
 
 /* The n-th of the value heads that read a key head. */
@@ -58,7 +67,8 @@ SL_PORTABLE int gdn_sibling(const gdn_shape *shape, int key_head, int n) {
 
 /* `sequence` may be one past the last. */
 SL_PORTABLE int gdn_first_row(const gdn_batch *batch, int sequence) {
-    return batch->starts ? batch->starts[sequence] : sequence * (batch->rows / batch->sequences);
+    if (batch->starts) return batch->starts[sequence];
+    return sequence * (batch->sequences == 1 ? batch->rows : batch->rows / batch->sequences);
 }
 
 typedef struct {

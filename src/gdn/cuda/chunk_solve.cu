@@ -1,7 +1,8 @@
 /* Everything about a chunk that does not involve the state (see chunks.cuh).
  *
  * Mapping:  a block per chunk and key head. Each warp takes 16 rows of K K^T and Q K^T, and keeps
- *           them for all the value heads that share them.
+ *           them for all the value heads that share them. For each head it then solves for 16 rows
+ *           of T^T in its registers, and from them finds those of M^T and W.
  * Numerics: T's diagonal blocks come from forward substitution in fp32, and the others from block
  *           substitution on tensor cores, with every operand in two fp16 terms. That stays accurate
  *           when keys repeat, as a series in powers of the system would not. Only differences
@@ -25,18 +26,43 @@ constexpr float LEAST_LOG_DECAY = -40;
 
 struct alignas(16) head_gates {
     float log2_decay_sum[CHUNK], beta[CHUNK];
+    float carry[CHUNK]; /* exp(G[last] - G) * f / kappa */
 };
 
+/* A block in two fp16 terms, as each lane needs it on the right of a product. */
+struct shared_block {
+    right_operand high[WARP], low[WARP];
+
+    __device__ void put(const block_sums &block) {
+        high[lane_index()] = block.as_right();
+        low[lane_index()] = block.remainder().as_right();
+    }
+};
+
+struct lower_triangle {
+    shared_block blocks[CHUNK_BLOCKS * (CHUNK_BLOCKS + 1) / 2];
+
+    __device__ shared_block &at(int row, int column) {
+        return blocks[row * (row + 1) / 2 + column];
+    }
+};
+
+using diagonal_block = float[BLOCK][BLOCK + 4]; /* transposed, and padded for the banks */
+
 struct solve_memory {
+    key_rows k;
     union {
-        chunk_keys keys;
+        key_rows q;
         struct {
-            chunk_triangles triangles;
-            square system[2]; /* two terms of: the negated system, with inverses on its diagonal */
+            lower_triangle system; /* negated, and with inverses on its diagonal */
+            lower_triangle scores; /* Q K^T . D */
         };
     };
-    float diagonal[WARPS][BLOCK][BLOCK + 4]; /* transposed, and padded for the banks */
-    float factor[2][CHUNK];                  /* of the stored rows of Q and K */
+    union {
+        diagonal_block diagonal;
+        half_tile<BLOCK, CHUNK> outgoing;
+    } warps[WARPS];
+    float factor[2][CHUNK]; /* of the stored rows of Q and K */
     head_gates gates[WARPS];
 };
 
@@ -94,7 +120,7 @@ __device__ void load_keys(const window &w, const block_chunk &mine, solve_memory
 #pragma unroll 1
     for (int kind = QUERY; kind <= KEY; kind++) {
         const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
-        key_rows &to = kind == QUERY ? shared.keys.q : shared.keys.k;
+        key_rows &to = kind == QUERY ? shared.q : shared.k;
         if (rows.type == GDN_F32) load_rows<GDN_F32>(w, mine, rows, to, shared.factor[kind]);
         if (rows.type == GDN_F16) load_rows<GDN_F16>(w, mine, rows, to, shared.factor[kind]);
         if (rows.type == GDN_BF16) load_rows<GDN_BF16>(w, mine, rows, to, shared.factor[kind]);
@@ -151,38 +177,37 @@ struct pending_gates {
             factors.gain[token] = kappa * beta;
             factors.recall[token] = kappa * beta * f * exp2f(sums[i]);
             factors.read[token] = exp2f(sums[i]);
-            factors.carry[token] = exp2f(total - sums[i]) * (f / kappa);
+            shared.gates[warp_index()].carry[token] = exp2f(total - sums[i]) * __fdividef(f, kappa);
             factors.output[token] = c.rule.scale * shared.factor[QUERY][token];
         }
     }
 };
 
 /* A row of blocks of -K K^T and of Q K^T / kappa, with the factors of K's rows applied. */
+template <int ROW>
 struct gram_rows {
-    block_sums kk[CHUNK_BLOCKS] = {}, qk[CHUNK_BLOCKS] = {};
+    block_sums kk[ROW + 1] = {}, qk[ROW + 1] = {};
 
-    __device__ gram_rows(solve_memory &shared, int row, float kappa) {
+    __device__ gram_rows(solve_memory &shared, float kappa) {
 #pragma unroll
         for (int d = 0; d < HEAD_BLOCKS; d++) {
-            square &q_half = shared.keys.q[d / CHUNK_BLOCKS],
-                   &k_half = shared.keys.k[d / CHUNK_BLOCKS];
-            left_operand q = q_half.left(row, d % CHUNK_BLOCKS),
-                         k = k_half.left(row, d % CHUNK_BLOCKS);
+            square &q_half = shared.q[d / CHUNK_BLOCKS], &k_half = shared.k[d / CHUNK_BLOCKS];
+            left_operand q = q_half.left(ROW, d % CHUNK_BLOCKS),
+                         k = k_half.left(ROW, d % CHUNK_BLOCKS);
 #pragma unroll
-            for (int column = 0; column < CHUNK_BLOCKS; column++) {
-                if (column > row) continue;
+            for (int column = 0; column <= ROW; column++) {
                 right_operand keys = k_half.right(column, d % CHUNK_BLOCKS);
                 multiply(qk[column], q, keys);
                 multiply(kk[column], k, keys);
             }
         }
-        float inverse_kappa = 1 / kappa;
+        float inverse_kappa = __fdividef(1, kappa);
 #pragma unroll
-        for (int column = 0; column < CHUNK_BLOCKS; column++)
+        for (int column = 0; column <= ROW; column++)
 #pragma unroll
             for (int e = 0; e < HELD; e++) {
                 float f = shared.factor[KEY][column * BLOCK + block_sums::column(e)];
-                kk[column].v[e] *= -f * shared.factor[KEY][row * BLOCK + block_sums::row(e)];
+                kk[column].v[e] *= -f * shared.factor[KEY][ROW * BLOCK + block_sums::row(e)];
                 qk[column].v[e] *= f * inverse_kappa;
             }
     }
@@ -191,58 +216,48 @@ struct gram_rows {
 struct two_terms {
     left_operand high, low;
 
-    __device__ two_terms(const block_sums &block)
+    two_terms() = default;
+    __device__ explicit two_terms(const block_sums &block)
         : high(block.as_left()), low(block.remainder().as_left()) {}
-    __device__ two_terms(square (&terms)[2], int row, int column)
-        : high(terms[0].left(row, column)), low(terms[1].left(row, column)) {}
 
-    /* sums += this * a block of `terms`. The product of the low terms is too small to matter. */
-    __device__ void multiply_into(block_sums &sums, square (&terms)[2], int row, int column) const {
-        right_operand right = terms[0].right_transposed(row, column);
-        multiply(sums, low, right);
-        multiply(sums, high, terms[1].right_transposed(row, column));
-        multiply(sums, high, right);
+    /* sums += this * right^T. The product of the low terms is too small to matter. */
+    __device__ void multiply_into(block_sums &sums, const shared_block &right) const {
+        multiply(sums, low, right.high[lane_index()]);
+        multiply(sums, high, right.low[lane_index()]);
+        multiply(sums, high, right.high[lane_index()]);
     }
 };
 
-/* Stores the warp's rows of P and of the system. */
-__device__ void apply_gates(const gram_rows &gram, const head_gates &gates, int row,
+/* Stores the warp's rows of the scores and of the system; its diagonal block is yet to be inverted.
+ */
+template <int ROW>
+__device__ void apply_gates(const gram_rows<ROW> &gram, const head_gates &gates,
                             solve_memory &shared) {
-    const int rows[] = {row * BLOCK + block_sums::row(0), row * BLOCK + block_sums::row(2)};
+    const int rows[] = {ROW * BLOCK + block_sums::row(0), ROW * BLOCK + block_sums::row(2)};
     const float sums[] = {gates.log2_decay_sum[rows[0]], gates.log2_decay_sum[rows[1]]};
     const float betas[] = {gates.beta[rows[0]], gates.beta[rows[1]]};
 #pragma unroll
-    for (int column = 0; column < CHUNK_BLOCKS; column++) {
-        if (column > row) {
-            shared.triangles.p.put(row, column, {});
-            shared.triangles.t.put(row, column, {});
-            continue;
-        }
-        block_sums p, system;
+    for (int column = 0; column <= ROW; column++) {
+        block_sums scores, system;
 #pragma unroll
         for (int e = 0; e < HELD; e++) {
             int half = block_sums::half(e), j = column * BLOCK + block_sums::column(e);
             float decay = quick_exp2(sums[half] - gates.log2_decay_sum[j]);
-            if (j > rows[half]) decay = 0;
-            p.v[e] = gram.qk[column].v[e] * decay;
+            if (column == ROW && j > rows[half]) decay = 0;
+            scores.v[e] = gram.qk[column].v[e] * decay;
             system.v[e] = gram.kk[column].v[e] * decay * betas[half];
         }
-        shared.triangles.p.put(row, column, p.as_left());
-        if (column < row) {
-            two_terms terms(system);
-            shared.system[0].put(row, column, terms.high);
-            shared.system[1].put(row, column, terms.low);
-            continue;
-        }
+        shared.scores.at(ROW, column).put(scores);
+        if (column < ROW) shared.system.at(ROW, column).put(system);
 #pragma unroll
-        for (int e = 0; e < HELD; e++)
-            shared.diagonal[row][block_sums::column(e)][block_sums::row(e)] = system.v[e];
+        for (int e = 0; e < HELD && column == ROW; e++)
+            shared.warps[ROW].diagonal[block_sums::column(e)][block_sums::row(e)] = system.v[e];
     }
 }
 
-/* A lane solves for one column. The warp's second half repeats the first, and stores low terms. */
-__device__ void invert_diagonal(int row, solve_memory &shared) {
-    int column = lane_index() % BLOCK, term = lane_index() / BLOCK;
+/* A lane solves for one column. Stores the inverse in `to`, and returns its transpose. */
+__device__ block_sums invert(diagonal_block &block, shared_block &to) {
+    int column = lane_index() % BLOCK;
     float x[BLOCK];
 #pragma unroll
     for (int i = 0; i < BLOCK; i++) x[i] = i == column;
@@ -250,78 +265,134 @@ __device__ void invert_diagonal(int row, solve_memory &shared) {
 #pragma unroll
     for (int j = 0; j < BLOCK; j++)
 #pragma unroll
-        for (int i = j + 1; i < BLOCK; i++) x[i] = fmaf(shared.diagonal[row][j][i], x[j], x[i]);
+        for (int i = j + 1; i < BLOCK; i++) x[i] = fmaf(block[j][i], x[j], x[i]);
+    __syncwarp();
 #pragma unroll
-    for (int i = 0; i < BLOCK; i++) {
-        float part = term ? x[i] - __half2float(__float2half(x[i])) : x[i];
-        uint4 &cell = shared.system[term].cell(row * BLOCK + i, 2 * row + column / 8);
-        reinterpret_cast<__half *>(&cell)[column % 8] = __float2half(part);
+    for (int i = 0; i < BLOCK && lane_index() < BLOCK; i += 4)
+        store4(&block[column][i], {x[i], x[i + 1], x[i + 2], x[i + 3]});
+    __syncwarp();
+    block_sums inverse, transposed;
+#pragma unroll
+    for (int e = 0; e < HELD; e++) {
+        inverse.v[e] = block[block_sums::column(e)][block_sums::row(e)];
+        transposed.v[e] = block[block_sums::row(e)][block_sums::column(e)];
+    }
+    to.put(inverse);
+    return transposed;
+}
+
+/* Sends the warp's 16 rows of a square, whose blocks are block_at(column), to the workspace. */
+template <int ROW, typename BlockAt>
+__device__ void send_rows(square &to, solve_memory &shared, BlockAt block_at) {
+    auto &outgoing = shared.warps[ROW].outgoing;
+    __syncwarp();
+#pragma unroll
+    for (int column = 0; column < CHUNK_BLOCKS; column++)
+        outgoing.put(0, column, block_at(column).as_left());
+    __syncwarp();
+    copy_out<WARP, sizeof outgoing>(to.cells[ROW * BLOCK], &outgoing);
+}
+
+/* Works along the warp's row of Y = T^T, from the diagonal block on. With N the negated system,
+ * Y[m] = (sum over n < m of Y[n] N[m][n]^T) * (inverse of diagonal block m)^T. */
+template <int ROW>
+__device__ void solve_rows(const block_sums &diagonal, const head_gates &gates,
+                           solve_memory &shared, chunk_factors &out) {
+    block_sums gathered[CHUNK_BLOCKS] = {}, mixed[CHUNK_BLOCKS] = {};
+    two_terms carried[CHUNK_BLOCKS];
+#pragma unroll
+    for (int m = ROW; m < CHUNK_BLOCKS; m++) {
+        block_sums y = m == ROW ? diagonal : block_sums{};
+        if (m > ROW) two_terms(gathered[m]).multiply_into(y, shared.system.at(m, m));
+        two_terms terms(y);
+#pragma unroll
+        for (int later = m; later < CHUNK_BLOCKS; later++) {
+            if (later > m) terms.multiply_into(gathered[later], shared.system.at(later, m));
+            terms.multiply_into(mixed[later], shared.scores.at(later, m));
+        }
+#pragma unroll
+        for (int e = 0; e < HELD; e++) y.v[e] *= gates.carry[m * BLOCK + block_sums::column(e)];
+        carried[m] = two_terms(y);
+    }
+    send_rows<ROW>(out.m_transposed, shared, [&](int column) { return mixed[column]; });
+
+#pragma unroll 1
+    for (int half = 0; half < WIDTH / CHUNK; half++) {
+        block_sums w[CHUNK_BLOCKS] = {};
+#pragma unroll
+        for (int m = ROW; m < CHUNK_BLOCKS; m++)
+#pragma unroll
+            for (int d = 0; d < CHUNK_BLOCKS; d++) {
+                right_operand keys = shared.k[half].right_transposed(m, d);
+                multiply(w[d], carried[m].low, keys);
+                multiply(w[d], carried[m].high, keys);
+            }
+        send_rows<ROW>(out.w[half], shared, [&](int column) { return w[column]; });
     }
 }
 
-/* The warp's row of T, from the diagonal leftwards: with N the negated system,
- * T[row][m] = (sum over n > m of T[row][n] N[n][m]) * inverse of diagonal block m. */
-__device__ void substitute(int row, solve_memory &shared) {
-    block_sums gathered[CHUNK_BLOCKS] = {};
-#pragma unroll
-    for (int m = CHUNK_BLOCKS - 1; m >= 0; m--) {
-        if (m > row) continue;
-        block_sums solved{};
-        if (m < row) two_terms(gathered[m]).multiply_into(solved, shared.system, m, m);
-        two_terms t = m < row ? two_terms(solved) : two_terms(shared.system, m, m);
-        shared.triangles.t.put(row, m, t.high);
-#pragma unroll
-        for (int n = m - 1; n >= 0; n--) t.multiply_into(gathered[n], shared.system, m, n);
+/* The warps run different code, so this is not __syncthreads(). */
+__device__ void meet() {
+    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+/* `count` value heads, from the key head's sibling `first` on, whose gates are ready. */
+template <int ROW>
+__device__ void solve_heads(const window &w, int number, int first, int count, float kappa,
+                            solve_memory &shared) {
+    gram_rows<ROW> gram(shared, kappa);
+    for (int n = 0; n < count; n++) {
+        meet(); /* Q, or the last head's triangles, have been read */
+        apply_gates(gram, shared.gates[n], shared);
+        block_sums diagonal = invert(shared.warps[ROW].diagonal, shared.system.at(ROW, ROW));
+        meet();
+        solve_rows<ROW>(diagonal, shared.gates[n], shared,
+                        w.factors_of(number, gdn_sibling(&w.c.shape, blockIdx.y, first + n)));
     }
 }
 
+/* A block takes up to WARPS of a key head's value heads. */
 __global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant__ window w) {
-    __shared__ solve_memory shared;
+    solve_memory &shared = shared_memory<solve_memory>();
     const gdn_call &c = w.c;
     block_chunk mine(w);
     if (mine.place.is_empty() || mine.sequence.padding) return;
-    int siblings = gdn_siblings(&c.shape);
-    auto head_of = [&](int n) { return gdn_sibling(&c.shape, blockIdx.y, n); };
-    /* The last row has the most work; taking turns spreads it over the warp schedulers. */
-    int row = (uniform_warp_index() + blockIdx.x + blockIdx.y) % WARPS;
+    int warp = uniform_warp_index(), first = blockIdx.z * WARPS,
+        count = min(WARPS, gdn_siblings(&c.shape) - first);
+    int head = gdn_sibling(&c.shape, blockIdx.y, first + warp);
 
     pending_gates pending;
-    if (warp_index() < siblings) pending.fetch(c, mine.place, head_of(warp_index()));
+    if (warp < count) pending.fetch(c, mine.place, head);
     load_keys(w, mine, shared);
     __syncthreads();
     float kappa = fminf(1, lane_max(fmaxf(shared.factor[KEY][lane_index()],
                                           shared.factor[KEY][WARP + lane_index()])));
-    auto finish_gates = [&](int n) {
-        pending.finish(c, mine.place, kappa, shared, w.factors_of(mine.number, head_of(n)).tokens);
-    };
-    if (warp_index() < siblings) finish_gates(warp_index());
-    copy_out<THREADS, sizeof(chunk_keys)>(&w.keys_of(mine.number, blockIdx.y), &shared.keys);
-    gram_rows gram(shared, row, kappa);
-
-    for (int n = 0; n < siblings; n++) {
-        if (n > 0 && n % WARPS == 0 && n + warp_index() < siblings) {
-            pending.fetch(c, mine.place, head_of(n + warp_index()));
-            finish_gates(n + warp_index());
-        }
-        __syncthreads(); /* the keys, or the last head's system, have been read */
-        apply_gates(gram, shared.gates[n % WARPS], row, shared);
-        invert_diagonal(row, shared);
-        __syncthreads();
-        substitute(row, shared);
-        __syncwarp();
-        chunk_triangles &out = w.factors_of(mine.number, head_of(n)).triangles;
-        copy_out<WARP, sizeof(square) / WARPS>(out.t.cells[row * BLOCK],
-                                               shared.triangles.t.cells[row * BLOCK]);
-        copy_out<WARP, sizeof(square) / WARPS>(out.p.cells[row * BLOCK],
-                                               shared.triangles.p.cells[row * BLOCK]);
+    if (warp < count)
+        pending.finish(c, mine.place, kappa, shared, w.factors_of(mine.number, head).tokens);
+    if (first == 0) {
+        chunk_keys &keys = w.keys_of(mine.number, blockIdx.y);
+        copy_out<THREADS, sizeof keys.q>(keys.q, shared.q);
+        copy_out<THREADS, sizeof keys.k>(keys.k, shared.k);
+    }
+    /* Rows differ in work; taking turns spreads it over the warp schedulers. */
+    switch ((warp + blockIdx.x + blockIdx.y) % WARPS) {
+    case 0:
+        return solve_heads<0>(w, mine.number, first, count, kappa, shared);
+    case 1:
+        return solve_heads<1>(w, mine.number, first, count, kappa, shared);
+    case 2:
+        return solve_heads<2>(w, mine.number, first, count, kappa, shared);
+    default:
+        return solve_heads<3>(w, mine.number, first, count, kappa, shared);
     }
 }
 
 } // namespace
 
 cudaError_t solve_chunks(const window &w, cudaStream_t stream) {
-    return launch(solve_kernel, {dim3(w.end - w.first, w.c.shape.key_heads), THREADS, 0, stream},
-                  w);
+    dim3 blocks(w.end - w.first, w.c.shape.key_heads,
+                (gdn_siblings(&w.c.shape) + WARPS - 1) / WARPS);
+    return launch(solve_kernel, {blocks, THREADS, sizeof(solve_memory), stream}, w);
 }
 
 } // namespace gdn

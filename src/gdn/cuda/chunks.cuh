@@ -3,14 +3,15 @@
  * With the tokens of a chunk as the rows of Q, K and V, G the running sum of g inside it, and
  * D[i][j] = exp(G[i] - G[j]) for j <= i, else 0:
  *
- *     T = (I + strictly lower part of diag(beta) (K K^T . D))^-1           P = Q K^T . D
- *     U = T diag(beta) (V - diag(exp G) K S^T)
- *     O = diag(exp G) Q S^T + P U
- *     S = exp(G[last]) S + U^T diag(exp(G[last] - G)) K
+ *     T = (I + strictly lower part of diag(beta) (K K^T . D))^-1
+ *     M = (Q K^T . D) T                      W = T^T diag(exp(G[last] - G)) K
+ *     R = diag(beta) (V - diag(exp G) K S^T)
+ *     O = diag(exp G) Q S^T + M R            S = exp(G[last]) S + R^T W
  *
- * The first line does not involve the state, so chunk_solve.cu does it for many chunks at once.
- * The scan (scan.cuh) does the rest, chunk after chunk. Tokens of a chunk that lie outside the call
- * have q = k = v = g = beta = 0, which leaves the state as it is.
+ * The first two lines do not involve the state, so chunk_solve.cu does them for many chunks at
+ * once. The scan (scan.cuh) does the rest, chunk after chunk. When keys repeat, the tokens' updates
+ * T R nearly cancel; in this form they do so inside M and W, before anything is rounded to 16 bits.
+ * Tokens of a chunk that lie outside the call have q = k = v = g = beta = 0, which changes nothing.
  *
  * Operands are fp16: eight times finer than bf16, but narrow in range. So each row of Q and K is
  * stored times a power of two, which also keeps 16-bit inputs exact, and the factors that undo it
@@ -33,22 +34,18 @@ struct chunk_keys {
 };
 
 /* With f the factor of a stored row of K, and kappa the chunk's largest f (at most 1), the scan
- * works on kappa * U, which is of the size of what it adds to S. */
+ * works on kappa * R, which is of the size of what it adds to S. M and W are divided by kappa. */
 struct alignas(16) token_factors {
     float gain[CHUNK];   /* of v: kappa * beta */
     float recall[CHUNK]; /* of S k: kappa * beta * f * exp(G) */
     float read[CHUNK];   /* of S q: exp(G) */
-    float carry[CHUNK];  /* of u: exp(G[last] - G) * f / kappa */
     float output[CHUNK]; /* of o: the call's scale times the factor of the row of Q */
-};
-
-struct chunk_triangles {
-    square t, p;
 };
 
 /* For one chunk and value head. */
 struct chunk_factors {
-    chunk_triangles triangles;
+    key_rows w;
+    square m_transposed;
     token_factors tokens;
 };
 

@@ -81,6 +81,19 @@ __device__ void prefetch_rows(const gdn_call &c, int first_row, int end_row) {
     prefetch_to_l2(address_of(c.rule.v, row, blockIdx.y, i));
 }
 
+/* The same for what the convolution needs first, while the position is on its way. */
+__device__ void prefetch_start(const gdn_call &c, int slot, int first_row) {
+    int kind = warp_index() % ROLES, step = lane_index() / 4,
+        quarter = lane_index() % 4 * WIDTH / 4;
+    if (kind == GATES || slot < 0 || slot >= c.pool.slots || first_row + step >= c.batch.rows)
+        return;
+    int channel = first_channel(c.shape, kind,
+                                kind == VALUE ? blockIdx.y : gdn_key_head(&c.shape, blockIdx.y));
+    prefetch_to_l2(address_of(c.qkv, first_row + step, 0, channel + quarter));
+    prefetch_to_l2(gdn_history_row(&c, slot, step) + channel + quarter);
+    prefetch_to_l2(c.conv + (channel + lane_index() * 4) * GDN_CONV_TAPS);
+}
+
 /* A lane for each token. */
 __device__ void prepare_gates(const gdn_call &c, const tile &rows, tile_memory &shared) {
     int row = rows.first_row + lane_index();
@@ -218,6 +231,7 @@ __global__ void __launch_bounds__(block_shape<SLICES>::THREADS, SLICES == 1 ? 1 
     const float *pool = finishing ? c.pool.final : c.pool.initial;
     if (pool && slot >= 0 && slot < c.pool.slots)
         state.fetch(pool + gdn_state_offset(&c, slot, head), c.pool.layout);
+    if (MIXER && !finishing) prefetch_start(c, slot, gdn_first_row(&c.batch, index));
 
     gdn_sequence sequence = gdn_sequence_at(&c, index);
     stretch whole{sequence.first_row, sequence.end_row, finishing};
@@ -241,11 +255,12 @@ cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaS
     auto sliced =
         c.conv ? recurrent_kernel<true, MOST_SLICES> : recurrent_kernel<false, MOST_SLICES>;
     auto whole = c.conv ? recurrent_kernel<true, 1> : recurrent_kernel<false, 1>;
-    if (should_slice(sliced, c, count))
-        return launch(sliced,
-                      head_blocks(c, count, MOST_SLICES, block_shape<MOST_SLICES>::THREADS, stream),
-                      c, finishing);
-    return launch(whole, head_blocks(c, count, 1, block_shape<1>::THREADS, stream), c, finishing);
+    bool slice = should_slice(sliced, c, count);
+    int slices = slice ? MOST_SLICES : 1,
+        threads = slice ? block_shape<MOST_SLICES>::THREADS : block_shape<1>::THREADS;
+    launch_shape shape{
+        dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
+    return launch(slice ? sliced : whole, shape, c, finishing);
 }
 
 } // namespace

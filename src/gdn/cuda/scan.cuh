@@ -1,7 +1,7 @@
 /* What both forms of the scan are made of. It carries the state through a sequence's chunks, and
  * writes o (see chunks.cuh).
  *
- * Cost:     the chain of chunks: three dependent products for each, and the arithmetic between
+ * Cost:     the chain of chunks: two dependent products for each, and the arithmetic between
  * them. Mapping:  rows of S never interact, so a block takes 64 of them, and a warp keeps its 16 in
  *           registers from the first chunk to the last. Everything is computed transposed, values
  * by tokens: each product's sums are then the next one's left operand. Numerics: sums and S are
@@ -25,9 +25,8 @@ using token_operands = left_operand[CHUNK_BLOCKS];
 using key_sums = block_sums[HEAD_BLOCKS];
 using key_operands = left_operand[HEAD_BLOCKS];
 
-/* Scaled entries of S and v stay under 2^4. Updates can be 2^8 times that, and their factors 2^3.
- */
-constexpr int SCALED_EXPONENT = 3;
+/* Scaled entries of S and v stay under 2^7, and those of R under 2^8 times that. */
+constexpr int SCALED_EXPONENT = 6;
 
 /* A lane's upper and lower rows are neighbouring value channels, so it moves both as a pair. */
 __device__ inline int first_value() {
@@ -68,22 +67,13 @@ __device__ float2 largest_entries(const block_sums (&blocks)[BLOCKS]) {
     return {fmaxf(largest[0], largest[1]), fmaxf(largest[2], largest[3])};
 }
 
-/* Turns a chunk's values, times their gain, into what T is applied to. */
+/* Turns a chunk's values, times their gain, into R. */
 __device__ inline void subtract_recalled(token_sums &v, const token_sums &recalled, float2 scale,
                                          const token_factors &factors) {
     for_each_token([&](int n, int e, int token) {
         v[n].v[e] = fmaf(-factors.recall[token], recalled[n].v[e], v[n].v[e] * scale.x);
         v[n].v[e + 2] = fmaf(-factors.recall[token], recalled[n].v[e + 2], v[n].v[e + 2] * scale.y);
     });
-}
-
-/* The two terms in which updates reach S. */
-__device__ inline void carry_to_end(token_sums &u, const token_factors &factors,
-                                    token_operands (&terms)[2]) {
-    scale_tokens(u, factors.carry);
-#pragma unroll
-    for (int n = 0; n < CHUNK_BLOCKS; n++)
-        terms[0][n] = u[n].as_left(), terms[1][n] = u[n].remainder().as_left();
 }
 
 /* The warp's rows of S, each times its scale. */
@@ -135,6 +125,10 @@ struct scaled_state {
     __device__ void multiply_rows(float2 factor) {
 #pragma unroll
         for (int d = 0; d < HEAD_BLOCKS; d++) s[d].scale_rows(factor.x, factor.y);
+    }
+
+    __device__ void decay(const token_factors &factors) {
+        multiply_rows({factors.read[CHUNK - 1], factors.read[CHUNK - 1]});
     }
 
     /* Chooses the scales that suit the state and the coming values. */

@@ -1,9 +1,9 @@
 /* The scan (see scan.cuh) for sm_90a, with bulk copies and warpgroup products.
  *
- * A lone warp cannot overlap its arithmetic with its products, so a block has two warpgroups. The
- * first does only what the next chunk waits for. The second does all the rest around it: in the
- * turn of chunk n it writes the outputs of n - 1, prepares the values of n + 1 and requests
- * operands. They meet once a turn, and hand each other registers, lane to lane. */
+ * A lone warp cannot overlap its arithmetic with its products, so a block has three warpgroups. The
+ * first does only what the next chunk waits for. In the turn of chunk n, the second writes the
+ * outputs of n - 1, and the third prepares the values of n + 1 and requests its operands. They meet
+ * once a turn, and hand each other registers, lane to lane. */
 #include "base/cuda/barrier.cuh"
 #include "base/cuda/warpgroup.cuh"
 #include "gdn/cuda/scan.cuh"
@@ -11,16 +11,17 @@
 namespace gdn {
 namespace {
 
-constexpr int THREADS = 2 * SCAN_THREADS;
+constexpr int THREADS = 3 * SCAN_THREADS;
 
 /* What the turn of chunk n reads. */
 struct alignas(1024) turn_operands {
-    key_rows k, q; /* of n, and of n - 1 */
-    square t, p;   /* likewise */
+    key_rows k, w; /* of n */
+    key_rows q;    /* of n - 1 */
+    square m_transposed;
 };
 
 struct for_outputs {
-    left_operand s[HEAD_BLOCKS][SCAN_THREADS], u[CHUNK_BLOCKS][SCAN_THREADS];
+    left_operand s[HEAD_BLOCKS][SCAN_THREADS], r[CHUNK_BLOCKS][SCAN_THREADS];
     float2 unscale[SCAN_THREADS];
 };
 
@@ -53,27 +54,31 @@ __device__ turn_operands &await_turn(const scan_task &task, int number, scan_mem
     return shared.operands[turn % 2];
 }
 
-/* Every load from the buffers that this refills was used before the last meeting, so no copy can
- * overtake one. */
+/* Called by four warps, each of which starts one large copy. Every load from the buffers that this
+ * refills was used before the last meeting, so no copy can overtake one. */
 __device__ void request_turn(const scan_task &task, int number, scan_memory &shared) {
-    if (number > task.end || uniform_warp_index() != SCAN_WARPS || !is_elected_lane()) return;
+    int part = uniform_warp_index() % SCAN_WARPS;
+    if (number > task.end || !is_elected_lane()) return;
     unsigned turn = number - task.first + 1;
     turn_operands &to = shared.operands[turn % 2];
     barrier &filled = shared.filled[turn % 2];
     int bytes = 0;
     auto has = [&](int n) { return task.first <= n && n < task.end; };
-    auto copy = [&](auto &into, const auto &from) {
-        copy_bulk<cache_use::again>(&into, &from, sizeof from, filled);
-        bytes += sizeof from;
+    auto copy = [&](auto &into, int n, auto source) {
+        if (has(n))
+            copy_bulk<cache_use::again>(&into, source(n), sizeof into, filled),
+                bytes += sizeof into;
+        if (has(n + 2)) prefetch_bulk(source(n + 2), sizeof into);
     };
-    if (has(number)) copy(to.k, task.keys(number).k), copy(to.t, task.factors(number).triangles.t);
-    if (has(number - 1))
-        copy(to.q, task.keys(number - 1).q), copy(to.p, task.factors(number - 1).triangles.p);
-    if (has(number + 1)) copy(shared.tokens[(number + 1) & 3], task.factors(number + 1).tokens);
+    if (part == 0) copy(to.k, number, [&](int n) { return task.keys(n).k; });
+    if (part == 1) copy(to.w, number, [&](int n) { return task.factors(n).w; });
+    if (part == 2) copy(to.q, number - 1, [&](int n) { return task.keys(n).q; });
+    if (part == 3) {
+        copy(to.m_transposed, number - 1, [&](int n) { return &task.factors(n).m_transposed; });
+        copy(shared.tokens[(number + 1) & 3], number + 1,
+             [&](int n) { return &task.factors(n).tokens; });
+    }
     filled.arrive_expecting(bytes);
-    if (!has(number + 2)) return;
-    prefetch_bulk(&task.keys(number + 2), sizeof(chunk_keys));
-    prefetch_bulk(&task.factors(number + 2), sizeof(chunk_factors));
 }
 
 /* Starts sums = s * rows^T. */
@@ -85,26 +90,16 @@ __device__ void multiply_keys(token_sums &sums, key_operands &s, const key_rows 
     close_product_group();
 }
 
-/* Starts sums (+)= left * triangle^T. */
-__device__ void multiply_triangle(token_sums &sums, token_operands &left, const square &triangle,
-                                  bool add) {
-    begin_products(left);
-#pragma unroll
-    for (int j = 0; j < CHUNK_BLOCKS; j++)
-        start_product<false>(sums, left[j], triangle, j, add || j > 0);
-    close_product_group();
-}
-
-/* Starts s += (both terms) * k. */
-__device__ void update_state(key_sums &s, token_operands (&terms)[2], const key_rows &k) {
-    begin_products(s, terms[0], terms[1]);
+/* Starts sums += r * (the squares side by side). */
+template <int BLOCKS>
+__device__ void multiply_tokens(block_sums (&sums)[BLOCKS], token_operands &r,
+                                const square *squares) {
+    begin_products(sums, r);
 #pragma unroll
     for (int n = 0; n < CHUNK_BLOCKS; n++)
 #pragma unroll
-        for (int term = 0; term < 2; term++)
-#pragma unroll
-            for (int half = 0; half < 2; half++)
-                start_product<true>(s + half * CHUNK_BLOCKS, terms[term][n], k[half], n, true);
+        for (int i = 0; i < BLOCKS / CHUNK_BLOCKS; i++)
+            start_product<true>(sums + i * CHUNK_BLOCKS, r[n], squares[i], n, true);
     close_product_group();
 }
 
@@ -114,7 +109,7 @@ __device__ void advance_state(const scan_task &task, int number, scaled_state &s
     for_outputs &handed = shared.outputs[number & 1];
     const token_factors &factors = shared.tokens[number & 3];
     key_operands s;
-    token_sums recalled, v, u;
+    token_sums recalled, v;
     state.rescale(given.largest[member()]);
     narrow(state.s, s);
     turn_operands &operands = await_turn(task, number, shared);
@@ -127,19 +122,15 @@ __device__ void advance_state(const scan_task &task, int number, scaled_state &s
         float4 low = given.v[n][0][member()], high = given.v[n][1][member()];
         v[n] = {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
     }
+    state.decay(factors);
 
-    token_operands surprise, terms[2];
+    token_operands r;
     wait_for_products<0>(recalled);
     subtract_recalled(v, recalled, state.scale, factors);
-    narrow(v, surprise);
-    multiply_triangle(u, surprise, operands.t, false);
-    state.multiply_rows({factors.read[CHUNK - 1], factors.read[CHUNK - 1]});
-
-    wait_for_products<0>(u);
+    narrow(v, r);
+    multiply_tokens(state.s, r, operands.w);
 #pragma unroll
-    for (int n = 0; n < CHUNK_BLOCKS; n++) handed.u[n][member()] = u[n].as_left();
-    carry_to_end(u, factors, terms);
-    update_state(state.s, terms, operands.k);
+    for (int n = 0; n < CHUNK_BLOCKS; n++) handed.r[n][member()] = r[n];
     wait_for_products<0>(state.s);
 }
 
@@ -162,17 +153,16 @@ __device__ void write_outputs(const value_rows<TYPE> &rows, int number, turn_ope
     const for_outputs &given = shared.outputs[number & 1];
     const token_factors &factors = shared.tokens[number & 3];
     key_operands s;
-    token_operands u;
+    token_operands r;
     token_sums o;
 #pragma unroll
     for (int d = 0; d < HEAD_BLOCKS; d++) s[d] = given.s[d][member()];
 #pragma unroll
-    for (int n = 0; n < CHUNK_BLOCKS; n++) u[n] = given.u[n][member()];
+    for (int n = 0; n < CHUNK_BLOCKS; n++) r[n] = given.r[n][member()];
     multiply_keys(o, s, operands.q);
     wait_for_products<0>(o);
     scale_tokens(o, factors.read);
-    pin(o);
-    multiply_triangle(o, u, operands.p, true);
+    multiply_tokens(o, r, &operands.m_transposed);
     wait_for_products<0>(o);
     rows.write_outputs(number, o, given.unscale[member()], factors.output);
 }
@@ -191,18 +181,26 @@ __device__ void hand_values(const value_rows<TYPE> &rows, int number, scan_memor
 }
 
 template <gdn_type TYPE>
-__device__ void assist(const scan_task &task, scan_memory &shared) {
+__device__ void follow(const scan_task &task, scan_memory &shared) {
     value_rows<TYPE> rows(task);
-    request_turn(task, task.first - 1, shared);
-    for (int number = task.first - 1; number <= task.end; number++) {
-        bool more = number + 1 < task.end;
-        request_turn(task, number + 1, shared);
-        if (more) rows.fetch(number + 1);
-        rows.prefetch(number + 3);
+    for (int number = task.first; number <= task.end; number++) {
+        meet();
         turn_operands &operands = await_turn(task, number, shared);
         if (number > task.first) write_outputs(rows, number - 1, operands, shared);
-        if (more) hand_values(rows, number + 1, shared);
-        if (number < task.end) meet();
+    }
+}
+
+template <gdn_type TYPE>
+__device__ void lead(const scan_task &task, scan_memory &shared) {
+    value_rows<TYPE> rows(task);
+    request_turn(task, task.first - 1, shared);
+    if (task.first < task.end) rows.fetch(task.first);
+    for (int number = task.first - 1; number < task.end; number++) {
+        request_turn(task, number + 1, shared);
+        await_turn(task, number, shared);
+        if (number + 1 < task.end) hand_values(rows, number + 1, shared);
+        if (number + 2 < task.end) rows.fetch(number + 2);
+        meet();
     }
 }
 
@@ -212,13 +210,13 @@ __global__ void __launch_bounds__(THREADS) hopper_kernel(const __grid_constant__
     scan_task task(w);
     if (task.idle) return;
     if (task.sequence.padding) return value_rows<TYPE>(task).write_zeros();
-    if (threadIdx.x < 2) shared.filled[threadIdx.x].initialize(1);
+    if (threadIdx.x < 2) shared.filled[threadIdx.x].initialize(SCAN_WARPS);
     fence_shared_accesses();
     __syncthreads();
-    if (uniform_warp_index() < SCAN_WARPS)
-        carry_state(task, shared);
-    else
-        assist<TYPE>(task, shared);
+    int group = uniform_warp_index() / SCAN_WARPS;
+    if (group == 0) carry_state(task, shared);
+    if (group == 1) follow<TYPE>(task, shared);
+    if (group == 2) lead<TYPE>(task, shared);
 }
 #else
 /* For any other target it is empty, and tells the host so by its limit of one thread. */

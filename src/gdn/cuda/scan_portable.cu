@@ -1,13 +1,14 @@
-/* The scan (see scan.cuh) for any card from sm_80. Q, T and P have one buffer each, which is
- * refilled as soon as it is spent. */
+/* The scan (see scan.cuh) for any card from sm_80. A chunk has two phases, reading the state and
+ * writing it, and the operands of each are loaded during the other. */
 #include "gdn/cuda/scan.cuh"
 
 namespace gdn {
 namespace {
 
 struct scan_memory {
-    key_rows q, k[2];
-    chunk_triangles triangles;
+    chunk_keys keys;
+    key_rows w;
+    square m_transposed;
     token_factors tokens[2];
 };
 
@@ -23,49 +24,44 @@ __device__ void request(T &to, const T &from) {
                        reinterpret_cast<const uint4 *>(&from) + i);
 }
 
-__device__ void request_keys(const scan_task &task, int number, scan_memory &shared) {
-    if (number >= task.end) return;
-    request(shared.k[number % 2], task.keys(number).k);
+__device__ void request_reads(const scan_task &task, int number, scan_memory &shared) {
+    request(shared.keys, task.keys(number));
     request(shared.tokens[number % 2], task.factors(number).tokens);
 }
 
+/* Waits for the coming phase's operands, and for every warp to have left the last phase. */
+__device__ void change_phase() {
+    close_copy_group();
+    wait_for_copies<0>();
+    __syncthreads();
+}
+
 /* recalled += S K^T, and o += S Q^T */
-__device__ void read_state(const key_sums &s, key_rows &k, key_rows &q, token_sums &recalled,
+__device__ void read_state(const key_sums &s, chunk_keys &keys, token_sums &recalled,
                            token_sums &o) {
 #pragma unroll
     for (int d = 0; d < HEAD_BLOCKS; d++) {
         left_operand left = s[d].as_left();
 #pragma unroll
         for (int n = 0; n < CHUNK_BLOCKS; n++) {
-            multiply(recalled[n], left, k[d / CHUNK_BLOCKS].right(n, d % CHUNK_BLOCKS));
-            multiply(o[n], left, q[d / CHUNK_BLOCKS].right(n, d % CHUNK_BLOCKS));
+            multiply(recalled[n], left, keys.k[d / CHUNK_BLOCKS].right(n, d % CHUNK_BLOCKS));
+            multiply(o[n], left, keys.q[d / CHUNK_BLOCKS].right(n, d % CHUNK_BLOCKS));
         }
     }
 }
 
-/* sums += rows * triangle^T */
-__device__ void multiply_triangle(token_sums &sums, const token_sums &rows, square &triangle) {
+/* s += R^T W, and o += R^T M^T */
+__device__ void write_state(const token_operands &r, scan_memory &shared, key_sums &s,
+                            token_sums &o) {
 #pragma unroll
-    for (int j = 0; j < CHUNK_BLOCKS; j++) {
-        left_operand left = rows[j].as_left();
+    for (int n = 0; n < CHUNK_BLOCKS; n++) {
 #pragma unroll
-        for (int i = j; i < CHUNK_BLOCKS; i++) multiply(sums[i], left, triangle.right(i, j));
+        for (int i = n; i < CHUNK_BLOCKS; i++)
+            multiply(o[i], r[n], shared.m_transposed.right_transposed(n, i));
+#pragma unroll
+        for (int d = 0; d < HEAD_BLOCKS; d++)
+            multiply(s[d], r[n], shared.w[d / CHUNK_BLOCKS].right_transposed(n, d % CHUNK_BLOCKS));
     }
-}
-
-__device__ void update_state(scaled_state &state, token_sums &u, key_rows &k,
-                             const token_factors &factors) {
-    token_operands terms[2];
-    carry_to_end(u, factors, terms);
-    state.multiply_rows({factors.read[CHUNK - 1], factors.read[CHUNK - 1]});
-#pragma unroll
-    for (int n = 0; n < CHUNK_BLOCKS; n++)
-#pragma unroll
-        for (int d = 0; d < HEAD_BLOCKS; d++) {
-            right_operand right = k[d / CHUNK_BLOCKS].right_transposed(n, d % CHUNK_BLOCKS);
-            multiply(state.s[d], terms[0][n], right);
-            multiply(state.s[d], terms[1][n], right);
-        }
 }
 
 template <gdn_type TYPE>
@@ -76,9 +72,7 @@ __global__ void __launch_bounds__(SCAN_THREADS) portable_kernel(const __grid_con
     if (task.idle) return;
     if (task.sequence.padding) return rows.write_zeros();
     if (task.first < task.end) {
-        request_keys(task, task.first, shared);
-        request(shared.q, task.keys(task.first).q);
-        close_copy_group();
+        request_reads(task, task.first, shared);
         rows.fetch(task.first);
     }
     scaled_state state;
@@ -88,30 +82,24 @@ __global__ void __launch_bounds__(SCAN_THREADS) portable_kernel(const __grid_con
         const token_factors &factors = shared.tokens[number % 2];
         bool more = number + 1 < task.end;
         keeper.before_chunk(number);
-        wait_for_copies<0>();
-        __syncthreads();
-        request(shared.triangles, task.factors(number).triangles);
-        close_copy_group();
-        request_keys(task, number + 1, shared);
-        close_copy_group();
+        change_phase();
+        request(shared.w, task.factors(number).w);
+        request(shared.m_transposed, task.factors(number).m_transposed);
         rows.prefetch(number + 2);
-
-        token_sums v, recalled = {}, o = {}, u = {};
+        token_sums v, recalled = {}, o = {};
+        token_operands r;
         rows.widen(v, factors.gain);
         state.rescale(largest_entries(v));
-        read_state(state.s, shared.k[number % 2], shared.q, recalled, o);
-        wait_for_copies<1>();
-        __syncthreads();
-        if (more) request(shared.q, task.keys(number + 1).q);
-        close_copy_group();
-
+        read_state(state.s, shared.keys, recalled, o);
         subtract_recalled(v, recalled, state.scale, factors);
-        multiply_triangle(u, v, shared.triangles.t);
+        narrow(v, r);
+
+        change_phase();
+        if (more) request_reads(task, number + 1, shared), rows.fetch(number + 1);
         scale_tokens(o, factors.read);
-        multiply_triangle(o, u, shared.triangles.p);
+        state.decay(factors);
+        write_state(r, shared, state.s, o);
         rows.write_outputs(number, o, state.unscale(), factors.output);
-        if (more) rows.fetch(number + 1);
-        update_state(state, u, shared.k[number % 2], factors);
     }
     keeper.finish();
 }

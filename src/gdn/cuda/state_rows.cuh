@@ -48,9 +48,8 @@ class state_rows {
     }
 
     /* A fresh sequence's state is fetched too, so as not to wait for its position. */
-    __device__ void fetch_initial(const gdn_call &c, int slot) {
-        if (c.pool.initial)
-            fetch(c.pool.initial + gdn_state_offset(&c, slot, blockIdx.y), c.pool.layout);
+    __device__ void fetch_initial(const gdn_call &c, int slot, int head) {
+        if (c.pool.initial) fetch(c.pool.initial + gdn_state_offset(&c, slot, head), c.pool.layout);
     }
 
     __device__ void settle(gdn_state_layout layout, bool fresh) {
@@ -199,12 +198,6 @@ bool should_slice(Kernel sliced, const gdn_call &c, int count) {
     cudaFuncAttributes built;
     return int64_t(count) * c.shape.value_heads <= MOST_SLICED_HEADS &&
            (!c.conv || (!cudaFuncGetAttributes(&built, sliced) && built.ptxVersion == HOPPER));
-}
-
-inline launch_shape head_blocks(const gdn_call &c, int count, int slices, int threads,
-                                cudaStream_t stream) {
-    return {
-        dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
 }
 
 } // namespace gdn
