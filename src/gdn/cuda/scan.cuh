@@ -276,6 +276,7 @@ class state_keeper {
 
     /* A snapshot gets the state after the last whole chunk before it. */
     __device__ void before_chunk(int number) {
+        if (snapshot == c.batch.snapshots) return;
         store_snapshots(min(task.place(number).row + CHUNK - 1, task.sequence.end_row));
     }
 

@@ -194,12 +194,14 @@ template <gdn_type TYPE>
 __device__ void lead(const scan_task &task, scan_memory &shared) {
     value_rows<TYPE> rows(task);
     request_turn(task, task.first - 1, shared);
-    if (task.first < task.end) rows.fetch(task.first);
+    rows.prefetch(task.first + 1);
     for (int number = task.first - 1; number < task.end; number++) {
+        bool more = number + 1 < task.end;
+        if (more) rows.fetch(number + 1);
         request_turn(task, number + 1, shared);
+        rows.prefetch(number + 3);
         await_turn(task, number, shared);
-        if (number + 1 < task.end) hand_values(rows, number + 1, shared);
-        if (number + 2 < task.end) rows.fetch(number + 2);
+        if (more) hand_values(rows, number + 1, shared);
         meet();
     }
 }
