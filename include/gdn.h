@@ -140,8 +140,8 @@ typedef enum {
      * bits of one token a call. */
     GDN_KERNEL_RECURRENT = 2,
     /* GPU only: chunks on tensor cores, with fp16 operands scaled into range. Cutting a sequence at
-     * multiples of GDN_CHUNK changes no bit. It needs |k| <= 8 and beta * |k|^2 <= 2; past the
-     * second the rule itself diverges. */
+     * multiples of GDN_CHUNK changes no bit. It needs |k| <= 8 and beta * |k|^2 <= 1, as
+     * normalized keys give, and so it refuses GDN_DOUBLE_BETA. */
     GDN_KERNEL_CHUNKED = 3,
     /* The same without Hopper's own instructions: what GDN_KERNEL_CHUNKED is on other cards. */
     GDN_KERNEL_CHUNKED_PORTABLE = 4
@@ -240,7 +240,8 @@ GDN_API gdn_status gdn_log_bytes(const gdn_shape *shape, int32_t rows, size_t *b
 GDN_API gdn_status gdn_workspace_bytes(const gdn_shape *shape, int32_t sequences, int32_t rows,
                                        const gdn_context *context, size_t *bytes);
 
-/* The kernel that the context gives such a call, if its arrays are aligned and it has no drafts. */
+/* The kernel that the context gives such a call, if its arrays are aligned and it has no drafts
+ * or GDN_DOUBLE_BETA. */
 GDN_API gdn_status gdn_chosen_kernel(const gdn_shape *shape, int32_t sequences, int32_t rows,
                                      const gdn_context *context, gdn_kernel *kernel);
 

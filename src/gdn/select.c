@@ -6,7 +6,8 @@ static gdn_kernel fastest(const gdn_call *call, gdn_device device) {
     const gdn_batch *batch = &call->batch;
     if (device == GDN_DEVICE_CPU) return GDN_KERNEL_RECURRENT;
     if (!call->tuned) return GDN_KERNEL_NAIVE;
-    if (batch->log || !batch->sequences) return GDN_KERNEL_RECURRENT;
+    if (batch->log || !batch->sequences || call->rule.flags & GDN_DOUBLE_BETA)
+        return GDN_KERNEL_RECURRENT;
     bool few_heads = (int64_t)batch->sequences * call->shape.value_heads <= GDN_FEW_HEADS;
     int crossover = few_heads ? GDN_CROSSOVER_FEW_HEADS : GDN_CROSSOVER_MANY_HEADS;
     return batch->rows / batch->sequences < crossover ? GDN_KERNEL_RECURRENT : GDN_KERNEL_CHUNKED;
@@ -19,6 +20,9 @@ gdn_status gdn_select_kernel(gdn_call *call, const gdn_context *context) {
     bool chunked = kernel == GDN_KERNEL_CHUNKED || kernel == GDN_KERNEL_CHUNKED_PORTABLE;
     GDN_SUPPORT(!chunked || !call->batch.log,
                 "drafts (batch->log) take the recurrent or the naive kernel, not a chunked one");
+    /* With beta near 2 no token's rounding error ever fades. */
+    GDN_SUPPORT(!chunked || !(call->rule.flags & GDN_DOUBLE_BETA),
+                "GDN_DOUBLE_BETA takes the recurrent or the naive kernel, not a chunked one");
     if (context->device == GDN_DEVICE_CPU) {
         GDN_SUPPORT(!chunked, "the chunked kernels run only on a GPU");
     } else if (kernel != GDN_KERNEL_NAIVE) {

@@ -128,7 +128,8 @@ static void initial_and_final_states(gdn_kernel kernel) {
 }
 
 static void rule_options(gdn_kernel kernel) {
-    const uint32_t all = GDN_NORMALIZE_QK | GDN_BETA_IS_LOGIT | GDN_DOUBLE_BETA;
+    const uint32_t all =
+        GDN_NORMALIZE_QK | GDN_BETA_IS_LOGIT | (is_chunked(kernel) ? 0 : GDN_DOUBLE_BETA);
     for (uint32_t flags = 0; flags <= all; flags++)
         check_both_regimes(kernel, (scenario){.rule_flags = flags, .raw_gates = flags % 3 == 0});
     check_both_regimes(kernel, (scenario){.scale = 1});

@@ -232,6 +232,7 @@ static void unstated_conventions(gdn_kernel kernel) {
                               {.rule_flags = GDN_DOUBLE_BETA, .qk_type = GDN_BF16}};
     for (size_t i = 0; i < SL_COUNT(valid); i++) {
         scenario is = valid[i];
+        if (is_chunked(kernel)) is.rule_flags &= ~(uint32_t)GDN_DOUBLE_BETA;
         is.sequences = 3;
         is.length = 20;
         trial t = open_trial(problem_for(is), kernel, "checking values");

@@ -49,15 +49,18 @@ static void chunks_begin_at_the_crossover(void **state) {
     assert_int_equal(chosen(call_of(0, 0), GPU), GDN_KERNEL_RECURRENT);
 }
 
-static void drafts_and_the_cpu_are_never_chunked(void **state) {
+static void drafts_reflections_and_the_cpu_are_never_chunked(void **state) {
     (void)state;
-    gdn_call plain = call_of(1, LONG), drafts = plain;
+    gdn_call plain = call_of(1, LONG), drafts = plain, reflections = plain;
+    reflections.rule.flags = GDN_DOUBLE_BETA;
+    assert_int_equal(chosen(reflections, GPU), GDN_KERNEL_RECURRENT);
     drafts.batch.log = memory;
     assert_int_equal(chosen(plain, CPU), GDN_KERNEL_RECURRENT);
     assert_int_equal(chosen(drafts, GPU), GDN_KERNEL_RECURRENT);
     for (gdn_kernel kernel = GDN_KERNEL_CHUNKED; kernel <= GDN_KERNEL_CHUNKED_PORTABLE; kernel++) {
         assert_unsupported(plain, CPU, kernel, "GPU");
         assert_unsupported(drafts, GPU, kernel, "drafts");
+        assert_unsupported(reflections, GPU, kernel, "GDN_DOUBLE_BETA");
     }
 }
 
@@ -116,7 +119,7 @@ static void a_plan_covers_every_smaller_call(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chunks_begin_at_the_crossover),
-        cmocka_unit_test(drafts_and_the_cpu_are_never_chunked),
+        cmocka_unit_test(drafts_reflections_and_the_cpu_are_never_chunked),
         cmocka_unit_test(untuned_calls_are_naive_on_a_gpu),
         cmocka_unit_test(tuning_counts_elements_of_the_arrays_in_use),
         cmocka_unit_test(a_plan_covers_every_smaller_call),

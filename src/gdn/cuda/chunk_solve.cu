@@ -51,6 +51,7 @@ using diagonal_block = float[BLOCK][BLOCK + 4]; /* transposed, and padded for th
 
 struct solve_memory {
     key_rows k;
+    key_rows k_low; /* what fp16 leaves of fp32 keys: nearly equal keys differ mostly there */
     union {
         key_rows q;
         struct {
@@ -68,8 +69,10 @@ struct solve_memory {
 
 /* Eight lanes to a token. */
 template <gdn_type TYPE>
-__device__ void load_rows(const window &w, const block_chunk &mine, const gdn_rows &rows,
-                          key_rows &to, float (&factor)[CHUNK]) {
+__device__ void load_rows(const window &w, const block_chunk &mine, int kind,
+                          solve_memory &shared) {
+    const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
+    key_rows &to = kind == QUERY ? shared.q : shared.k;
     constexpr int LANES = 8, QUADS = WIDTH / 4 / LANES, AT_ONCE = THREADS / LANES,
                   ROUNDS = CHUNK / AT_ONCE;
     using element = std::conditional_t<TYPE == GDN_F32, float, uint16_t>;
@@ -84,7 +87,7 @@ __device__ void load_rows(const window &w, const block_chunk &mine, const gdn_ro
     auto x = [&](int round, int i) { return got[round * QUADS + i].widen(TYPE); };
     float unit[ROUNDS];
 #pragma unroll
-    for (float &each : unit) each = w.key_unit;
+    for (float &each : unit) each = 1;
     if (w.c.rule.flags & GDN_NORMALIZE_QK) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++) {
@@ -104,12 +107,21 @@ __device__ void load_rows(const window &w, const block_chunk &mine, const gdn_ro
                                            fmaxf(fabsf(quad.z), fabsf(quad.w))));
         }
         float scale = scale_to_exponent(lane_max<LANES>(largest), KEY_EXPONENT);
-        if (lane == 0) factor[token] = inverse_power_of_two(scale) * unit[round];
+        if (lane == 0) shared.factor[kind][token] = inverse_power_of_two(scale) * unit[round];
         if (!mine.place.has(token)) scale = 0;
 #pragma unroll
-        for (int i = 0; i < QUADS; i++)
-            reinterpret_cast<uint2 *>(&to[i / 2].cell(token, i % 2 * 4 + lane / 2))[lane % 2] =
-                pack_halves(x(round, i) * scale);
+        for (int i = 0; i < QUADS; i++) {
+            auto place = [&](key_rows &in) {
+                return reinterpret_cast<uint2 *>(&in[i / 2].cell(token, i % 2 * 4 + lane / 2)) +
+                       lane % 2;
+            };
+            float4 exact = x(round, i) * scale;
+            uint2 high = *place(to) = pack_halves(exact);
+            if (TYPE != GDN_F32 || kind != KEY) continue;
+            float2 first_two = unpack_halves(high.x), last_two = unpack_halves(high.y);
+            *place(shared.k_low) = pack_halves({exact.x - first_two.x, exact.y - first_two.y,
+                                                exact.z - last_two.x, exact.w - last_two.y});
+        }
     }
 }
 
@@ -119,11 +131,10 @@ __device__ void load_keys(const window &w, const block_chunk &mine, solve_memory
                                   blockIdx.y, threadIdx.x % 2 * WIDTH / 2));
 #pragma unroll 1
     for (int kind = QUERY; kind <= KEY; kind++) {
-        const gdn_rows &rows = kind == QUERY ? w.c.rule.q : w.c.rule.k;
-        key_rows &to = kind == QUERY ? shared.q : shared.k;
-        if (rows.type == GDN_F32) load_rows<GDN_F32>(w, mine, rows, to, shared.factor[kind]);
-        if (rows.type == GDN_F16) load_rows<GDN_F16>(w, mine, rows, to, shared.factor[kind]);
-        if (rows.type == GDN_BF16) load_rows<GDN_BF16>(w, mine, rows, to, shared.factor[kind]);
+        gdn_type type = (kind == QUERY ? w.c.rule.q : w.c.rule.k).type;
+        if (type == GDN_F32) load_rows<GDN_F32>(w, mine, kind, shared);
+        if (type == GDN_F16) load_rows<GDN_F16>(w, mine, kind, shared);
+        if (type == GDN_BF16) load_rows<GDN_BF16>(w, mine, kind, shared);
     }
 }
 
@@ -184,30 +195,34 @@ struct pending_gates {
 };
 
 /* A row of blocks of -K K^T and of Q K^T / kappa, with the factors of K's rows applied. */
-template <int ROW>
 struct gram_rows {
-    block_sums kk[ROW + 1] = {}, qk[ROW + 1] = {};
+    block_sums kk[CHUNK_BLOCKS] = {}, qk[CHUNK_BLOCKS] = {};
 
-    __device__ gram_rows(solve_memory &shared, float kappa) {
-#pragma unroll
+    __device__ gram_rows(int row, solve_memory &shared, float kappa, bool low_keys) {
+#pragma unroll 2
         for (int d = 0; d < HEAD_BLOCKS; d++) {
-            square &q_half = shared.q[d / CHUNK_BLOCKS], &k_half = shared.k[d / CHUNK_BLOCKS];
-            left_operand q = q_half.left(ROW, d % CHUNK_BLOCKS),
-                         k = k_half.left(ROW, d % CHUNK_BLOCKS);
+            int half = d / CHUNK_BLOCKS, n = d % CHUNK_BLOCKS;
+            left_operand q = shared.q[half].left(row, n), k = shared.k[half].left(row, n);
 #pragma unroll
-            for (int column = 0; column <= ROW; column++) {
-                right_operand keys = k_half.right(column, d % CHUNK_BLOCKS);
+            for (int column = 0; column < CHUNK_BLOCKS; column++) {
+                if (column > row) break;
+                right_operand keys = shared.k[half].right(column, n);
                 multiply(qk[column], q, keys);
                 multiply(kk[column], k, keys);
+                if (!low_keys) continue;
+                right_operand low = shared.k_low[half].right(column, n);
+                multiply(qk[column], q, low);
+                multiply(kk[column], k, low);
+                multiply(kk[column], shared.k_low[half].left(row, n), keys);
             }
         }
         float inverse_kappa = __fdividef(1, kappa);
 #pragma unroll
-        for (int column = 0; column <= ROW; column++)
+        for (int column = 0; column < CHUNK_BLOCKS; column++)
 #pragma unroll
             for (int e = 0; e < HELD; e++) {
                 float f = shared.factor[KEY][column * BLOCK + block_sums::column(e)];
-                kk[column].v[e] *= -f * shared.factor[KEY][ROW * BLOCK + block_sums::row(e)];
+                kk[column].v[e] *= -f * shared.factor[KEY][row * BLOCK + block_sums::row(e)];
                 qk[column].v[e] *= f * inverse_kappa;
             }
     }
@@ -230,28 +245,31 @@ struct two_terms {
 
 /* Stores the warp's rows of the scores and of the system; its diagonal block is yet to be inverted.
  */
-template <int ROW>
-__device__ void apply_gates(const gram_rows<ROW> &gram, const head_gates &gates,
+__device__ void apply_gates(int row, const gram_rows &gram, const head_gates &gates,
                             solve_memory &shared) {
-    const int rows[] = {ROW * BLOCK + block_sums::row(0), ROW * BLOCK + block_sums::row(2)};
+    const int rows[] = {row * BLOCK + block_sums::row(0), row * BLOCK + block_sums::row(2)};
     const float sums[] = {gates.log2_decay_sum[rows[0]], gates.log2_decay_sum[rows[1]]};
     const float betas[] = {gates.beta[rows[0]], gates.beta[rows[1]]};
 #pragma unroll
-    for (int column = 0; column <= ROW; column++) {
+    for (int column = 0; column < CHUNK_BLOCKS; column++) {
+        if (column > row) break;
         block_sums scores, system;
 #pragma unroll
         for (int e = 0; e < HELD; e++) {
             int half = block_sums::half(e), j = column * BLOCK + block_sums::column(e);
             float decay = quick_exp2(sums[half] - gates.log2_decay_sum[j]);
-            if (column == ROW && j > rows[half]) decay = 0;
+            if (j > rows[half]) decay = 0;
             scores.v[e] = gram.qk[column].v[e] * decay;
             system.v[e] = gram.kk[column].v[e] * decay * betas[half];
         }
-        shared.scores.at(ROW, column).put(scores);
-        if (column < ROW) shared.system.at(ROW, column).put(system);
+        shared.scores.at(row, column).put(scores);
+        if (column < row) {
+            shared.system.at(row, column).put(system);
+            continue;
+        }
 #pragma unroll
-        for (int e = 0; e < HELD && column == ROW; e++)
-            shared.warps[ROW].diagonal[block_sums::column(e)][block_sums::row(e)] = system.v[e];
+        for (int e = 0; e < HELD; e++)
+            shared.warps[row].diagonal[block_sums::column(e)][block_sums::row(e)] = system.v[e];
     }
 }
 
@@ -282,28 +300,28 @@ __device__ block_sums invert(diagonal_block &block, shared_block &to) {
 }
 
 /* Sends the warp's 16 rows of a square, whose blocks are block_at(column), to the workspace. */
-template <int ROW, typename BlockAt>
-__device__ void send_rows(square &to, solve_memory &shared, BlockAt block_at) {
-    auto &outgoing = shared.warps[ROW].outgoing;
+template <typename BlockAt>
+__device__ void send_rows(int row, square &to, solve_memory &shared, BlockAt block_at) {
+    auto &outgoing = shared.warps[row].outgoing;
     __syncwarp();
 #pragma unroll
     for (int column = 0; column < CHUNK_BLOCKS; column++)
         outgoing.put(0, column, block_at(column).as_left());
     __syncwarp();
-    copy_out<WARP, sizeof outgoing>(to.cells[ROW * BLOCK], &outgoing);
+    copy_out<WARP, sizeof outgoing>(to.cells[row * BLOCK], &outgoing);
 }
 
 /* Works along the warp's row of Y = T^T, from the diagonal block on. With N the negated system,
  * Y[m] = (sum over n < m of Y[n] N[m][n]^T) * (inverse of diagonal block m)^T. */
-template <int ROW>
-__device__ void solve_rows(const block_sums &diagonal, const head_gates &gates,
-                           solve_memory &shared, chunk_factors &out) {
+__device__ void solve_rows(int row, bool low_keys, const block_sums &diagonal,
+                           const head_gates &gates, solve_memory &shared, chunk_factors &out) {
     block_sums gathered[CHUNK_BLOCKS] = {}, mixed[CHUNK_BLOCKS] = {};
     two_terms carried[CHUNK_BLOCKS];
 #pragma unroll
-    for (int m = ROW; m < CHUNK_BLOCKS; m++) {
-        block_sums y = m == ROW ? diagonal : block_sums{};
-        if (m > ROW) two_terms(gathered[m]).multiply_into(y, shared.system.at(m, m));
+    for (int m = 0; m < CHUNK_BLOCKS; m++) {
+        if (m < row) continue;
+        block_sums y = m == row ? diagonal : block_sums{};
+        if (m > row) two_terms(gathered[m]).multiply_into(y, shared.system.at(m, m));
         two_terms terms(y);
 #pragma unroll
         for (int later = m; later < CHUNK_BLOCKS; later++) {
@@ -314,45 +332,46 @@ __device__ void solve_rows(const block_sums &diagonal, const head_gates &gates,
         for (int e = 0; e < HELD; e++) y.v[e] *= gates.carry[m * BLOCK + block_sums::column(e)];
         carried[m] = two_terms(y);
     }
-    send_rows<ROW>(out.m_transposed, shared, [&](int column) { return mixed[column]; });
+    send_rows(row, out.m_transposed, shared, [&](int column) { return mixed[column]; });
 
 #pragma unroll 1
     for (int half = 0; half < WIDTH / CHUNK; half++) {
         block_sums w[CHUNK_BLOCKS] = {};
 #pragma unroll
-        for (int m = ROW; m < CHUNK_BLOCKS; m++)
+        for (int m = 0; m < CHUNK_BLOCKS; m++) {
+            if (m < row) continue;
 #pragma unroll
             for (int d = 0; d < CHUNK_BLOCKS; d++) {
                 right_operand keys = shared.k[half].right_transposed(m, d);
                 multiply(w[d], carried[m].low, keys);
                 multiply(w[d], carried[m].high, keys);
             }
-        send_rows<ROW>(out.w[half], shared, [&](int column) { return w[column]; });
+            if (!low_keys) continue;
+#pragma unroll
+            for (int d = 0; d < CHUNK_BLOCKS; d++)
+                multiply(w[d], carried[m].high, shared.k_low[half].right_transposed(m, d));
+        }
+        send_rows(row, out.w[half], shared, [&](int column) { return w[column]; });
     }
 }
 
-/* The warps run different code, so this is not __syncthreads(). */
-__device__ void meet() {
-    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
-}
-
 /* `count` value heads, from the key head's sibling `first` on, whose gates are ready. */
-template <int ROW>
-__device__ void solve_heads(const window &w, int number, int first, int count, float kappa,
+__device__ void solve_heads(int row, const window &w, int number, int first, int count, float kappa,
                             solve_memory &shared) {
-    gram_rows<ROW> gram(shared, kappa);
+    bool low_keys = w.c.rule.k.type == GDN_F32;
+    gram_rows gram(row, shared, kappa, low_keys);
     for (int n = 0; n < count; n++) {
-        meet(); /* Q, or the last head's triangles, have been read */
-        apply_gates(gram, shared.gates[n], shared);
-        block_sums diagonal = invert(shared.warps[ROW].diagonal, shared.system.at(ROW, ROW));
-        meet();
-        solve_rows<ROW>(diagonal, shared.gates[n], shared,
-                        w.factors_of(number, gdn_sibling(&w.c.shape, blockIdx.y, first + n)));
+        __syncthreads(); /* Q, or the last head's triangles, have been read */
+        apply_gates(row, gram, shared.gates[n], shared);
+        block_sums diagonal = invert(shared.warps[row].diagonal, shared.system.at(row, row));
+        __syncthreads();
+        solve_rows(row, low_keys, diagonal, shared.gates[n], shared,
+                   w.factors_of(number, gdn_sibling(&w.c.shape, blockIdx.y, first + n)));
     }
 }
 
 /* A block takes up to WARPS of a key head's value heads. */
-__global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant__ window w) {
+__global__ void __launch_bounds__(THREADS, 3) solve_kernel(const __grid_constant__ window w) {
     solve_memory &shared = shared_memory<solve_memory>();
     const gdn_call &c = w.c;
     block_chunk mine(w);
@@ -375,16 +394,8 @@ __global__ void __launch_bounds__(THREADS, 4) solve_kernel(const __grid_constant
         copy_out<THREADS, sizeof keys.k>(keys.k, shared.k);
     }
     /* Rows differ in work; taking turns spreads it over the warp schedulers. */
-    switch ((warp + blockIdx.x + blockIdx.y) % WARPS) {
-    case 0:
-        return solve_heads<0>(w, mine.number, first, count, kappa, shared);
-    case 1:
-        return solve_heads<1>(w, mine.number, first, count, kappa, shared);
-    case 2:
-        return solve_heads<2>(w, mine.number, first, count, kappa, shared);
-    default:
-        return solve_heads<3>(w, mine.number, first, count, kappa, shared);
-    }
+    solve_heads((warp + blockIdx.x + blockIdx.y) % WARPS, w, mine.number, first, count, kappa,
+                shared);
 }
 
 } // namespace

@@ -8,7 +8,6 @@ namespace {
 
 constexpr int WINDOW_CHUNKS = 160;
 constexpr int THREADS = 256, WARP_TOKENS = CHUNK / (THREADS / WARP);
-constexpr float STAGED_KEY_UNIT = 0x1p-14f; /* unit vectors then use the top of fp16's range */
 
 /* A block per chunk and head of q, k or v. */
 __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant__ window w) {
@@ -26,7 +25,7 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant
 #pragma unroll
     for (int i = 0; i < WARP_TOKENS; i++) {
         float4 x = raw.convolved(conv, i);
-        if (kind != VALUE) x = unit_length(x) * (1 / STAGED_KEY_UNIT);
+        if (kind != VALUE) x = unit_length(x);
         write(out, w.data_row(mine.number, mine.place) + first + i, head, lane_index() * 4, x);
     }
 }
@@ -68,8 +67,8 @@ struct workspace_layout {
         for (size_t &states : carried) states = take(values * WIDTH * sizeof(float));
         keys = take(chunks * shape.key_heads * sizeof(chunk_keys));
         factors = take(chunks * shape.value_heads * sizeof(chunk_factors));
-        staged_q = take(chunks * CHUNK * gdn_keys(&shape) * sizeof(__half));
-        staged_k = take(chunks * CHUNK * gdn_keys(&shape) * sizeof(__half));
+        staged_q = take(chunks * CHUNK * gdn_keys(&shape) * sizeof(float));
+        staged_k = take(chunks * CHUNK * gdn_keys(&shape) * sizeof(float));
         staged_v = take(chunks * CHUNK * values * sizeof(float));
     }
 
@@ -82,12 +81,11 @@ struct workspace_layout {
 
 void stage_rows(window &w, char *workspace, const workspace_layout &layout) {
     gdn_rule &rule = w.c.rule;
-    rule.q = {workspace + layout.staged_q, GDN_F16, gdn_keys(&w.c.shape), WIDTH};
-    rule.k = {workspace + layout.staged_k, GDN_F16, gdn_keys(&w.c.shape), WIDTH};
+    rule.q = {workspace + layout.staged_q, GDN_F32, gdn_keys(&w.c.shape), WIDTH};
+    rule.k = {workspace + layout.staged_k, GDN_F32, gdn_keys(&w.c.shape), WIDTH};
     rule.v = rule.out = {workspace + layout.staged_v, GDN_F32, gdn_values(&w.c.shape), WIDTH};
     rule.flags &= ~GDN_NORMALIZE_QK;
     w.staged = true;
-    w.key_unit = STAGED_KEY_UNIT;
 }
 
 cudaError_t run_window(const window &w, const gdn_rows &out, cudaStream_t stream) {
@@ -116,7 +114,6 @@ cudaError_t chunked(const gdn_call &c, void *workspace, cudaStream_t stream) {
     w.c = c;
     w.keys = reinterpret_cast<chunk_keys *>(base + layout.keys);
     w.factors = reinterpret_cast<chunk_factors *>(base + layout.factors);
-    w.key_unit = 1;
     if (c.conv) stage_rows(w, base, layout);
 
     cudaError_t error = cudaSuccess;

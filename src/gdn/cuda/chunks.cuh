@@ -82,10 +82,8 @@ struct window {
     /* The states of the one sequence that crosses each edge: [value_heads][a state]. */
     const float *carried_in;
     float *carried_out;
-    /* The mixer's q, k, v and o pass through the workspace, CHUNK rows for each chunk, with q and k
-     * times 1 / key_unit. */
+    /* The mixer's q, k, v and o pass through the workspace, CHUNK rows for each chunk. */
     bool staged;
-    float key_unit;
 
     __device__ chunk_keys &keys_of(int number, int key_head) const {
         return keys[int64_t(number - first) * c.shape.key_heads + key_head];
