@@ -43,8 +43,9 @@ __device__ int member() {
     return threadIdx.x % SCAN_THREADS;
 }
 
+/* The warpgroups run different code, so this is not __syncthreads(). */
 __device__ void meet() {
-    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 /* Turns count from the one before the task's first chunk, and end with the one after its last. */
