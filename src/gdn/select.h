@@ -6,7 +6,7 @@
 
 /* From how many rows a sequence the chunked kernel beats the recurrent one. While every head has a
  * multiprocessor to itself, the recurrent kernel stays ahead for longer. */
-enum { GDN_FEW_HEADS = 132, GDN_CROSSOVER_FEW_HEADS = 40, GDN_CROSSOVER_MANY_HEADS = 14 };
+enum { GDN_FEW_HEADS = 132, GDN_CROSSOVER_FEW_HEADS = 40, GDN_CROSSOVER_MANY_HEADS = 20 };
 
 static inline bool gdn_has_tuned_widths(const gdn_shape *shape) {
     return shape->key_width == GDN_TUNED_WIDTH && shape->value_width == GDN_TUNED_WIDTH;

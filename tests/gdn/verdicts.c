@@ -63,9 +63,7 @@ static double plain_fp32_error(const result *r) {
 }
 
 static double chunked_bound(const scenario *is) {
-    /* With one key repeated, a chunk's rounded updates nearly cancel, and their errors do not. */
-    bool repeated = is->kind == REPEATED_KEYS;
-    return repeated || is->qk_type || is->v_type ? CHUNKED_BOUND : CHUNKED_FP32_ROWS_BOUND;
+    return is->qk_type || is->v_type ? CHUNKED_BOUND : CHUNKED_FP32_ROWS_BOUND;
 }
 
 /* The plain recurrence is slow, so it runs only for an error that the fixed bound would refuse. */

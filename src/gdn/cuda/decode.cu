@@ -119,9 +119,11 @@ __global__ void __launch_bounds__(THREADS, 4)
     }
     if (!MIXER) return;
     mail.receive(0);
-    if (role != GATES || blockIdx.z != 0) return;
-    float4 o = reinterpret_cast<const float4 *>(outputs)[lane_index()];
-    write(c.rule.out, row, head, lane_index() * 4, normalized_output(o, gate, c.norm_epsilon));
+    if (role == GATES && blockIdx.z == 0) {
+        float4 o = reinterpret_cast<const float4 *>(outputs)[lane_index()];
+        write(c.rule.out, row, head, lane_index() * 4, normalized_output(o, gate, c.norm_epsilon));
+    }
+    mail.close();
 }
 
 } // namespace

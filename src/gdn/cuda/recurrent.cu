@@ -249,6 +249,7 @@ __global__ void __launch_bounds__(block_shape<SLICES>::THREADS, SLICES == 1 ? 1 
     if (whole.first_row == whole.end_row) state.settle(c.pool.layout, sequence.fresh && !finishing);
     walk<MIXER, SLICES>(c, sequence, whole, state);
     state.store(final_state(c, slot, head), c.pool.layout);
+    if (MIXER) mailbox<SLICES>::close();
 }
 
 cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaStream_t stream) {

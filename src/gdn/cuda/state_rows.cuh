@@ -34,16 +34,16 @@ class state_rows {
     __device__ void fetch(const float *state, gdn_state_layout layout) {
         if (layout == GDN_STATE_VALUE_KEY) {
             for_each_quad([&](int at, float4 &quad) {
-                quad = __ldcs(reinterpret_cast<const float4 *>(state + at));
+                quad = __ldcg(reinterpret_cast<const float4 *>(state + at));
             });
             return;
         }
         for_each_key([&](int at, float *values) {
             if constexpr (ROWS == 1)
-                values[0] = __ldcs(state + at);
+                values[0] = __ldcg(state + at);
             else
                 *reinterpret_cast<float2 *>(values) =
-                    __ldcs(reinterpret_cast<const float2 *>(state + at));
+                    __ldcg(reinterpret_cast<const float2 *>(state + at));
         });
     }
 
@@ -68,7 +68,7 @@ class state_rows {
         if (!state) return;
         if (layout == GDN_STATE_VALUE_KEY) {
             for_each_quad([&](int at, float4 &quad) {
-                __stcs(reinterpret_cast<float4 *>(state + at), quad);
+                __stcg(reinterpret_cast<float4 *>(state + at), quad);
             });
             return;
         }
@@ -187,6 +187,13 @@ struct mailbox {
             __syncthreads();
         else
             arrived.wait(round % 2);
+    }
+
+    /* After the last round. No block of a cluster may end while messages are on their way. */
+    static __device__ void close() {
+#if __CUDA_ARCH__ >= 900
+        if (SLICES > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+#endif
     }
 };
 
