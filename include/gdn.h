@@ -106,7 +106,8 @@ typedef struct {
      */
     const int32_t *starts;
     /* [sequences], distinct; NULL puts sequence i in slot i. A slot outside the pool (use -1) marks
-     * padding: its rows touch no state, and their outputs are zero. */
+     * padding: its rows touch no state, their outputs are zero, and its position and
+     * snapshots are ignored. */
     const int32_t *slots;
     /* [sequences]: how many tokens each has seen before this call. At position 0 a sequence starts
      * from zero whatever its slot holds, so slots need no clearing. The convolution needs them. The
@@ -150,7 +151,8 @@ typedef enum {
 enum {
     /* Lets a call with one row for each sequence, and no `starts`, begin before the launch ahead of
      * it has ended (programmatic dependent launch, from sm_90). The caller promises that unfinished
-     * launches on the stream touch nothing of this call but its gdn_rows. */
+     * launches on the stream write nothing of this call but its gdn_rows, and do not read its
+     * slots' states or histories. */
     GDN_OVERLAP_LAUNCH = 1,
     /* For debugging: first checks the indexes, and that g, beta and k follow this header's
      * conventions. It is slow, allocates and synchronizes, and so cannot be captured. */
@@ -207,7 +209,8 @@ typedef struct {
 
 /* With one row for each sequence and no `starts`, the recurrent kernel does all of this in one
  * launch that reads and writes the state once. That kernel's results equal, bit for bit, those of
- * gdn_convolve, gdn_delta_rule and gdn_gated_norm with fp32 rows between them. */
+ * gdn_convolve, gdn_delta_rule and gdn_gated_norm with fp32 rows between them, except in rows of
+ * padding, which gdn_gated_norm does not know of. */
 GDN_API gdn_status gdn_mix(const gdn_shape *shape, const gdn_mixer *mixer, const gdn_pool *pool,
                            const gdn_batch *batch, const gdn_context *context);
 
@@ -226,7 +229,8 @@ GDN_API gdn_status gdn_gated_norm(const gdn_shape *shape, const gdn_mixer *mixer
 
 /* Settles the drafts of an earlier call with the same shape, pool, batch and kernel. Sequence i
  * keeps its first kept[i] rows (clamped to those it has): its final state, and its history if the
- * pool has one, get the very bits that plain calls on those rows would have left. */
+ * pool has one, get the very bits that plain calls on those rows would have left. So pass `history`
+ * only if the drafts were convolved, and `final` only if they went through the rule. */
 GDN_API gdn_status gdn_keep(const gdn_shape *shape, const int32_t *kept, const gdn_pool *pool,
                             const gdn_batch *batch, const gdn_context *context);
 

@@ -12,7 +12,8 @@ static inline bool gdn_has_tuned_widths(const gdn_shape *shape) {
     return shape->key_width == GDN_TUNED_WIDTH && shape->value_width == GDN_TUNED_WIDTH;
 }
 
-/* Sets the call's kernel from its shape, counts, log and `tuned`, or refuses the context's. */
+/* Sets the call's kernel from its shape, counts, log, flags and `tuned`, or refuses the context's.
+ */
 gdn_status gdn_select_kernel(gdn_call *call, const gdn_context *context);
 
 /* Whether `kernel` might be chosen for a call like this one, or one that is smaller or unaligned.

@@ -115,6 +115,13 @@ static gdn_status check_distinct_slots(const gdn_call *call, int32_t *used) {
     return GDN_OK;
 }
 
+static gdn_status check_chunked_strength(const gdn_call *call, int row, int head, float strength) {
+    GDN_REQUIRE(call->kernel < GDN_KERNEL_CHUNKED || strength <= ROUNDING_SLACK,
+                "beta * |k|^2 is %g at row %d, head %d; the chunked kernels take up to 1", strength,
+                row, head);
+    return GDN_OK;
+}
+
 static gdn_status check_key(const gdn_call *call, int row, int head, float beta) {
     const gdn_rows *k = &call->rule.k;
     int64_t start = gdn_head_start(k, row, gdn_key_head(&call->shape, head));
@@ -124,6 +131,7 @@ static gdn_status check_key(const gdn_call *call, int row, int head, float beta)
     GDN_REQUIRE(beta * squares <= MAX_BETA * ROUNDING_SLACK,
                 "beta * |k|^2 is %g at row %d, head %d; past 2 the rule diverges, so normalize k",
                 beta * squares, row, head);
+    GDN_TRY(check_chunked_strength(call, row, head, beta * squares));
     GDN_REQUIRE(call->kernel < GDN_KERNEL_CHUNKED || sqrtf(squares) <= MAX_CHUNKED_KEY_LENGTH,
                 "|k| is %g at row %d, head %d; the chunked kernels take up to %g", sqrtf(squares),
                 row, head, MAX_CHUNKED_KEY_LENGTH);
@@ -138,7 +146,8 @@ static gdn_status check_row(const gdn_call *call, int row) {
                     g, row, head);
         GDN_REQUIRE(0 <= beta && beta <= MAX_BETA, "beta is %g at row %d, head %d, outside 0 to 2",
                     beta, row, head);
-        if (call->rule.k.data) GDN_TRY(check_key(call, row, head, beta));
+        GDN_TRY(call->rule.k.data ? check_key(call, row, head, beta)
+                                  : check_chunked_strength(call, row, head, beta));
     }
     return GDN_OK;
 }

@@ -50,8 +50,9 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))
 
 
-def test_separate_steps_change_no_bit_of_decode(logits, tiny_model):
-    assert_same_bits(logits(tiny_model, "decode", "--no-fuse"), logits(tiny_model, "decode"))
+@both_paths
+def test_separate_steps_change_no_bit(logits, tiny_model, path):
+    assert_same_bits(logits(tiny_model, path, "--no-fuse"), logits(tiny_model, path))
 
 
 def test_separate_steps_change_no_bit_of_a_recurrent_prompt(logits, tiny_model):

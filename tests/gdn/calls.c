@@ -53,7 +53,8 @@ static void describe_sequences(call *c) {
     for (int i = 0; i < count; i++) {
         int index = c->members[i];
         slots[i] = t->slot[index];
-        positions[i] = t->p->sequences[index].position + t->done[index];
+        const sequence *s = &t->p->sequences[index];
+        positions[i] = s->padding && index % 2 ? -1 : s->position + t->done[index];
         ragged |= rows_of(c, i) != rows_of(c, 0);
     }
     if (ragged) c->batch.starts = new_indexes(c, c->starts, count + 1);

@@ -122,7 +122,7 @@ static float draw_beta(const problem *p, uint64_t *seed) {
     input_kind kind = p->is.kind;
     float logit = random_between(seed, -2, 2);
     if (kind == REPEATED_KEYS || kind == REFLECTED_KEYS) logit = 6;
-    if (kind == LONG_KEYS) logit -= 6;
+    if (kind == LONG_KEYS) logit -= 6.5f;
     if (kind == TINY_BETA) logit -= 16;
     return p->is.rule_flags & GDN_BETA_IS_LOGIT ? logit : 1 / (1 + expf(-logit));
 }

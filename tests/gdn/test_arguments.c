@@ -199,6 +199,7 @@ static const char *break_a_convention(call *c, int number) {
     FAULT(set_float(c->rule.k.data, last_key, 7));                             /* not normalized */
     FAULT((c->rule.decay_rate = c->t->norm, c->rule.dt_bias = c->t->dt_bias)); /* exp(A_log) */
     if (!is_chunked(c->context.kernel)) return NULL;
+    FAULT(set_float(c->rule.beta.data, 0, 1.9f)); /* doubled by the caller */
     FAULT((set_float(c->rule.k.data, 0, 9), set_float(c->rule.beta.data, 0, 0),
            set_float(c->rule.beta.data, 1, 0)));
     return NULL;

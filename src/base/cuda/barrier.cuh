@@ -56,11 +56,6 @@ __device__ inline void fence_shared_accesses() {
 #endif
 }
 
-/* warp_index(), in a way that lets the compiler keep what follows from it in uniform registers. */
-__device__ inline int uniform_warp_index() {
-    return __shfl_sync(ALL_LANES, warp_index(), 0);
-}
-
 #if __CUDA_ARCH__ >= 900
 /* True in one lane of the warp. */
 __device__ inline bool is_elected_lane() {

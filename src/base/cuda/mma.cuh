@@ -131,9 +131,6 @@ struct alignas(128) half_tile {
     __device__ right_operand right(int row, int column) {
         return {load<false>(across_first(row, column))};
     }
-    __device__ left_operand left_transposed(int row, int column) {
-        return {load<true>(across_first(row, column))};
-    }
     __device__ right_operand right_transposed(int row, int column) {
         return {load<true>(down_first(row, column))};
     }

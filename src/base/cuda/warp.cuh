@@ -18,6 +18,11 @@ __device__ inline int warp_index() {
     return threadIdx.x / WARP;
 }
 
+/* warp_index(), in a way that lets the compiler keep what follows from it in uniform registers. */
+__device__ inline int uniform_warp_index() {
+    return __shfl_sync(ALL_LANES, warp_index(), 0);
+}
+
 /* Over each aligned group of LANES lanes. Every lane of a group gets the same bits. */
 template <int LANES = WARP, typename T>
 __device__ inline T lane_sum(T value) {

@@ -7,7 +7,6 @@
  *           substitution on tensor cores, with every operand in two fp16 terms. That stays accurate
  *           when keys repeat, as a series in powers of the system would not. Only differences
  *           G[i] - G[j] with j <= i reach a result through exp. */
-#include "base/cuda/barrier.cuh"
 #include "gdn/cuda/chunks.cuh"
 
 #include <type_traits>
@@ -66,6 +65,8 @@ struct solve_memory {
     float factor[2][CHUNK]; /* of the stored rows of Q and K */
     head_gates gates[WARPS];
 };
+
+static_assert(sizeof(solve_memory) <= PORTABLE_SHARED_BYTES, "it runs on every card");
 
 /* Eight lanes to a token. */
 template <gdn_type TYPE>

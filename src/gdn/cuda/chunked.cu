@@ -25,7 +25,6 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant
 #pragma unroll
     for (int i = 0; i < WARP_TOKENS; i++) {
         float4 x = raw.convolved(conv, i);
-        if (kind != VALUE) x = unit_length(x);
         write(out, w.data_row(mine.number, mine.place) + first + i, head, lane_index() * 4, x);
     }
 }
@@ -84,7 +83,6 @@ void stage_rows(window &w, char *workspace, const workspace_layout &layout) {
     rule.q = {workspace + layout.staged_q, GDN_F32, gdn_keys(&w.c.shape), WIDTH};
     rule.k = {workspace + layout.staged_k, GDN_F32, gdn_keys(&w.c.shape), WIDTH};
     rule.v = rule.out = {workspace + layout.staged_v, GDN_F32, gdn_values(&w.c.shape), WIDTH};
-    rule.flags &= ~GDN_NORMALIZE_QK;
     w.staged = true;
 }
 

@@ -25,6 +25,8 @@ namespace gdn {
 
 constexpr int CHUNK = GDN_CHUNK, CHUNK_BLOCKS = CHUNK / BLOCK, HEAD_BLOCKS = WIDTH / BLOCK;
 
+constexpr int PORTABLE_SHARED_BYTES = 72 << 10;
+
 using square = half_tile<CHUNK, CHUNK>;
 using key_rows = square[WIDTH / CHUNK];
 
@@ -57,13 +59,13 @@ __host__ __device__ constexpr int first_chunk(int sequence, int first_row) {
     return first_row / CHUNK + SPARE_CHUNKS * sequence;
 }
 
-/* The n-th chunk of a sequence. */
+/* The n-th chunk of a sequence. The position of padding may be negative. */
 struct chunk {
     int row;        /* of token 0, which may lie before the sequence's first */
     int begin, end; /* the tokens that are in the call */
 
     __device__ chunk(const gdn_sequence &sequence, int n)
-        : row(sequence.first_row + n * CHUNK - sequence.position % CHUNK),
+        : row(sequence.first_row + n * CHUNK - (sequence.position & (CHUNK - 1))),
           begin(max(0, sequence.first_row - row)), end(min(CHUNK, sequence.end_row - row)) {}
 
     __device__ bool is_empty() const { return begin >= end; }

@@ -46,7 +46,7 @@ gdn_status convolve(const gdn_call *call, const gdn_context *context) {
 }
 
 gdn_status gated_norm(const gdn_call *call, const gdn_context *context) {
-    return call->batch.rows ? status_of(gdn::gated_norm(*call, stream_of(context))) : GDN_OK;
+    return status_of(gdn::gated_norm(*call, stream_of(context)));
 }
 
 gdn_status keep(const gdn_call *call, const int32_t *kept, const gdn_context *context) {

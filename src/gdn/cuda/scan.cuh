@@ -1,13 +1,12 @@
 /* What both forms of the scan are made of. It carries the state through a sequence's chunks, and
  * writes o (see chunks.cuh).
  *
- * Cost:     the chain of chunks: two dependent products for each, and the arithmetic between
- * them. Mapping:  rows of S never interact, so a block takes 64 of them, and a warp keeps its 16 in
+ * Cost:     the chain of chunks: two dependent products each, and the arithmetic between them.
+ * Mapping:  rows of S never interact, so a block takes 64 of them, and a warp keeps its 16 in
  *           registers from the first chunk to the last. Everything is computed transposed, values
- * by tokens: each product's sums are then the next one's left operand. Numerics: sums and S are
- * fp32. The rule is linear in a row of S and its values, so each row is held times a power of two
- * that suits fp16, chosen anew for every chunk. When keys repeat, a chunk's updates nearly cancel
- * and their rounding errors would not, so they reach S in two fp16 terms. */
+ *           by tokens: each product's sums are then the next one's left operand.
+ * Numerics: sums and S are fp32. The rule is linear in a row of S and its values, so each row is
+ *           held times a power of two that suits fp16, chosen anew for every chunk. */
 #pragma once
 
 #include "gdn/cuda/chunks.cuh"

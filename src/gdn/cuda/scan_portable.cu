@@ -12,7 +12,7 @@ struct scan_memory {
     token_factors tokens[2];
 };
 
-static_assert(sizeof(scan_memory) <= 72 << 10, "it must leave room on the smallest cards");
+static_assert(sizeof(scan_memory) <= PORTABLE_SHARED_BYTES, "it runs on every card");
 
 template <typename T>
 __device__ void request(T &to, const T &from) {
