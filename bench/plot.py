@@ -20,9 +20,10 @@ PANELS = {
     "decode": ("Decode step*", "sequences"),
     "verify": ("Verify*", "tokens"),
 }
-FOOTNOTE = "* libgdn's whole mixer, from convolution to gated norm, against FLA's recurrence alone"
+FOOTNOTE = "* libgdn's whole mixer against FLA's recurrence alone, in FLA's faster state layout"
 COLORS = ["#1f5fa8", "#8fbbe8", "#0b2545"]
 GREY = "#57606a"
+LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # hides the dashed line
 BARS_WIDTH = 0.86  # of the distance between two cases
 STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -53,7 +54,7 @@ def draw_panel(axes: Axes, group: str, rows: list[Row], head_counts: list[int]) 
             color=COLORS[index % len(COLORS)],
             label=f"{heads} value heads",
         )
-        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7.5)
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7.5, bbox=LABEL_BOX)
     axes.axhline(1, color="black", linewidth=0.8, linestyle=(0, (3, 2)), label="FLA")
     axes.set_title(title, fontsize=10)
     axes.set_xticks(range(len(labels)), labels, fontsize=8)
