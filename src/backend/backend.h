@@ -23,7 +23,25 @@ typedef struct {
     int count;
     sl_tensor parts[SL_MAX_STACKED];
     bool gated; /* the parts are a feed-forward's gate and up */
+
+    /* With experts, there is one such matrix for each, and `parts` describes the first. */
+    int experts;
+    const void **expert_data; /* [experts][count] */
 } sl_stack;
+
+/* One expert's matrix; of a stack without experts, the only one is number 0. */
+static inline sl_stack sl_expert_of(const sl_stack *stack, int expert) {
+    sl_stack one = *stack;
+    one.experts = 0;
+    for (int i = 0; i < stack->count && stack->experts; i++)
+        one.parts[i].data = stack->expert_data[expert * stack->count + i];
+    return one;
+}
+
+/* With SL_KV_8, each eighth of a cached key or value is signed bytes under one scale. */
+typedef enum { SL_KV_16, SL_KV_8 } sl_kv_type;
+
+enum { SL_KV_GROUPS = 8 };
 
 /* What a back end reserves room for when it is created. */
 typedef struct {
@@ -31,6 +49,7 @@ typedef struct {
     int context;   /* tokens in one sequence */
     int pages;     /* in the KV pool that the slots share */
     int pass_rows; /* in one pass: a multiple of SL_PAGE_TOKENS, and at least `slots` */
+    sl_kv_type kv;
 } sl_limits;
 
 /* How many outputs one call of `head` can take. */
@@ -80,6 +99,13 @@ typedef struct {
     int index;
     const sl_vector *q_norm, *k_norm;
 } sl_attention_layer;
+
+typedef struct {
+    int index;               /* among all layers */
+    const sl_matrix *router; /* one F32 tensor of sl_router_outputs rows */
+    const sl_matrix *gate_up, *down;
+    const sl_matrix *shared_gate_up, *shared_down; /* NULL without a shared expert */
+} sl_expert_layer;
 
 typedef struct sl_backend_ops sl_backend_ops;
 
@@ -156,6 +182,11 @@ struct sl_backend_ops {
     /* x += down * (silu(gate) * up), where gate | up = gate_up * rms(x; norm) */
     void (*feed_forward)(sl_backend *backend, const sl_vector *norm, const sl_matrix *gate_up,
                          const sl_matrix *down);
+    /* x += the feed-forwards of the `used` experts with the highest scores, weighted by the softmax
+     * of those scores, + sigmoid(gate) * the shared one's; scores | gate = router * rms(x; norm).
+     * Of equal scores the lowest index wins. A score that is not finite makes the row's x so, and
+     * its experts are still valid and distinct. */
+    void (*use_experts)(sl_backend *backend, const sl_vector *norm, const sl_expert_layer *layer);
     /* logits = matrix * rms(x; norm) for outputs first to first + count, sampled where asked.
      * After `finish` it may be called again for further outputs of the pass. */
     void (*head)(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
@@ -166,6 +197,10 @@ struct sl_backend_ops {
     /* The i-th row of the latest `head`, without penalties; valid until the next call. */
     sluice_status (*read_logits)(sl_backend *backend, int index, const float **logits,
                                  sluice_error *error);
+    /* After `finish`: the experts that the pass's rows chose in one layer, [rows][used], each row's
+     * best first; valid until the next call. */
+    sluice_status (*read_routing)(sl_backend *backend, int layer, const int32_t **experts,
+                                  sluice_error *error);
 
     /* Replaces the slot's `shape.tokens` words of penalty history (see sampling.h). */
     sluice_status (*set_seen)(sl_backend *backend, int slot, const uint32_t *seen,

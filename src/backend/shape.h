@@ -8,12 +8,15 @@
 #include <stdbool.h>
 
 enum {
-    SL_WIDTH_UNIT = 32,     /* every matrix has a multiple of this many columns */
-    SL_MAX_HEAD_WIDTH = 256 /* of attention and GDN heads */
+    SL_WIDTH_UNIT = 32,      /* every matrix has a multiple of this many columns */
+    SL_MAX_HEAD_WIDTH = 256, /* of attention and GDN heads */
+    SL_MAX_EXPERTS = 1024,
+    SL_MAX_USED_EXPERTS = 15
 };
 
 typedef struct {
-    int hidden, ffn;
+    int hidden;
+    int ffn; /* the width of the dense feed-forward, or of the shared expert; 0 with neither */
     int vocabulary; /* rows of the embedding and of the output matrix */
     int tokens;     /* the first rows, which are real tokens; the rest are never sampled */
     int gdn_layers, attention_layers;
@@ -28,7 +31,19 @@ typedef struct {
         int key_heads, value_heads, key_width, value_width; /* all 0 without GDN layers */
         gdn_pairing pairing;
     } gdn;
+    struct {
+        int count, used, width; /* all 0 in a dense model; otherwise every layer has experts */
+    } experts;
 } sl_shape;
+
+static inline int sl_layer_count(const sl_shape *shape) {
+    return shape->gdn_layers + shape->attention_layers;
+}
+
+/* A router gives a score for each expert, and then the shared expert's gate if there is one. */
+static inline int sl_router_outputs(const sl_shape *shape) {
+    return shape->experts.count + (shape->experts.count && shape->ffn);
+}
 
 /* A GDN layer projects to q | k | v (its channels) | z | a | b. */
 static inline int sl_gdn_outputs(const sl_shape *shape) {

@@ -9,6 +9,9 @@ typedef struct sl_model sl_model;
 /* Receives the `shape.vocabulary` logits that follow token `index` of a span. */
 typedef void sl_logits_sink(void *user, int index, const float *logits);
 
+/* Receives the `shape.experts.used` experts that token `index` of a span chose in a layer. */
+typedef void sl_routing_sink(void *user, int index, int layer, const int32_t *experts);
+
 /* One sequence's share of a step. */
 typedef struct {
     int slot;
@@ -18,7 +21,8 @@ typedef struct {
     sl_row_kind kind;
     const int32_t *pages; /* the sequence's KV pages, up to position + count */
 
-    sl_logits_sink *sink; /* or NULL */
+    sl_logits_sink *sink;          /* or NULL */
+    sl_routing_sink *routing_sink; /* or NULL; it gets every token and layer, in no set order */
     void *user;
     int logits_from; /* the sink gets this token's logits and all later ones, in order */
 

@@ -11,13 +11,14 @@ typedef struct {
     float *mixer_norm, *ffn_norm; /* [hidden] */
     sl_stack input;               /* qkv, z, a, b; or q, k, v */
     sl_stack output;
-    sl_stack gate_up, down;
+    sl_stack gate_up, down; /* dense, or the shared expert's; no parts with neither */
+    sl_stack router, expert_gate_up, expert_down;  /* as in sl_expert_layer; no parts if dense */
     float *conv, *decay_rate, *dt_bias, *gdn_norm; /* as in gdn_mixer */
     float *q_norm, *k_norm;                        /* [attention.width] */
 } sl_layer_weights;
 
 typedef struct {
-    const char *architecture; /* "qwen35" or "qwen3" */
+    const char *architecture; /* "qwen35", "qwen35moe", "qwen3" or "qwen3moe" */
     sl_shape shape;
     int trained_context;
     int layer_count; /* without MTP layers */

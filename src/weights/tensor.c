@@ -13,7 +13,7 @@ const sl_type_info sl_types[SL_TYPE_COUNT] = {
     [SL_F32] = {"F32", 1, sizeof(float)},
     [SL_F16] = {"F16", 1, sizeof(uint16_t)},
     [SL_BF16] = {"BF16", 1, sizeof(uint16_t)},
-    [SL_Q8_0] = {"Q8_0", SL_Q8_VALUES, sizeof(sl_block_q8_0)},
+    [SL_Q8_0] = {"Q8_0", SL_SMALL_VALUES, sizeof(sl_block_q8_0)},
     [SL_Q4_K] = {"Q4_K", SL_K_VALUES, sizeof(sl_block_q4_k)},
     [SL_Q5_K] = {"Q5_K", SL_K_VALUES, sizeof(sl_block_q5_k)},
     [SL_Q6_K] = {"Q6_K", SL_K_VALUES, sizeof(sl_block_q6_k)},
@@ -27,7 +27,7 @@ static uint16_t half_at(const void *data, size_t index) {
 
 static void decode_q8_0(const sl_block_q8_0 *block, float *values) {
     float d = sl_f16_to_f32(block->d);
-    for (int i = 0; i < SL_Q8_VALUES; i++) values[i] = d * (float)block->codes[i];
+    for (int i = 0; i < SL_SMALL_VALUES; i++) values[i] = d * (float)block->codes[i];
 }
 
 /* Q4_K is Q5_K with every fifth bit clear. */

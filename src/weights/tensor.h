@@ -9,7 +9,26 @@
 extern "C" {
 #endif
 
-typedef enum { SL_F32, SL_F16, SL_BF16, SL_Q8_0, SL_Q4_K, SL_Q5_K, SL_Q6_K, SL_TYPE_COUNT } sl_type;
+typedef enum {
+    SL_F32,
+    SL_F16,
+    SL_BF16,
+    SL_Q8_0,
+    SL_Q4_K,
+    SL_Q5_K,
+    SL_Q6_K,
+    SL_Q4_0,
+    SL_Q4_1,
+    SL_Q5_0,
+    SL_Q5_1,
+    SL_Q2_K,
+    SL_Q3_K,
+    SL_IQ4_NL,
+    SL_IQ4_XS,
+    SL_IQ3_S,
+    SL_MXFP4,
+    SL_TYPE_COUNT
+} sl_type;
 
 typedef struct {
     const char *name;

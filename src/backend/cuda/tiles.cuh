@@ -179,21 +179,21 @@ struct q6_tile {
 struct q8_tile {
     static constexpr int COLUMNS = SL_QUANT_TILE_COLUMNS, WORDS = 16;
     static constexpr bool QUANTIZED = true, SIGNED = true, HAS_MIN = false;
-    using share = quant_share<WORDS, SL_Q8_VALUES>;
+    using share = quant_share<WORDS, SL_SMALL_VALUES>;
 
     share_words<WORDS> packed;
     uint16_t d[WARP][2][share::GROUPS];
 
     /* Only this type's rows can end inside a share, after `groups` groups. */
     __device__ void fill(share_place at, const unsigned char *row, int column, int groups) {
-        const auto *from = reinterpret_cast<const sl_block_q8_0 *>(row) + column / SL_Q8_VALUES;
+        const auto *from = reinterpret_cast<const sl_block_q8_0 *>(row) + column / SL_SMALL_VALUES;
         uint32_t words[WORDS] = {};
 #pragma unroll
         for (int group = 0; group < share::GROUPS; group++) {
             if (group >= groups) break;
             d[at.lane][at.half][group] = from[group].d;
 #pragma unroll
-            for (int i = 0; i < SL_Q8_VALUES; i++)
+            for (int i = 0; i < SL_SMALL_VALUES; i++)
                 words[group * 8 + i / 4] |= uint32_t(uint8_t(from[group].codes[i])) << i % 4 * 8;
         }
         packed.put(at, words);

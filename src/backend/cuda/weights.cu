@@ -38,7 +38,7 @@ __global__ void repack_kernel(Tile *tiles, int column_tiles, row_order order, sl
         share_place at{row % HALF_ROWS * QUARTERS + i % QUARTERS, row % SL_TILE_ROWS / HALF_ROWS};
         int column = i * SHARE_VALUES<Tile>;
         if constexpr (std::is_same_v<Tile, q8_tile>)
-            tiles[i / QUARTERS].fill(at, from, column, (source.columns - column) / SL_Q8_VALUES);
+            tiles[i / QUARTERS].fill(at, from, column, (source.columns - column) / SL_SMALL_VALUES);
         else
             tiles[i / QUARTERS].fill(at, from, column);
     }
