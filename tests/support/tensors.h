@@ -7,22 +7,58 @@
 #include "weights/blocks.h"
 #include "weights/tensor.h"
 
-/* Gives a block of random bytes the factors that make its weights about `size`. */
+/* Of a block of random bytes: where it has `d`, the spread of its weights when that is 1, and for
+ * types with a second factor, where that is and the multiple of `d` that centres the weights. */
+typedef struct {
+    size_t d_at;
+    float spread;
+    size_t second_at;
+    float centring;
+} block_factors;
+
+static inline block_factors factors_of(sl_type type) {
+    static const block_factors factors[SL_TYPE_COUNT] = {
+        [SL_Q8_0] = {offsetof(sl_block_q8_0, d), 74, 0, 0},
+        [SL_Q4_K] = {offsetof(sl_block_q4_k, d), 240, offsetof(sl_block_q4_k, dmin), 7.5f},
+        [SL_Q5_K] = {offsetof(sl_block_q5_k, d), 496, offsetof(sl_block_q5_k, dmin), 15.5f},
+        [SL_Q6_K] = {offsetof(sl_block_q6_k, d), 1400, 0, 0},
+        [SL_Q4_0] = {offsetof(sl_block_q4_0, d), 4.6f, 0, 0},
+        [SL_Q4_1] = {offsetof(sl_block_q4_1, d), 4.6f, offsetof(sl_block_q4_1, offset), -7.5f},
+        [SL_Q5_0] = {offsetof(sl_block_q5_0, d), 9.2f, 0, 0},
+        [SL_Q5_1] = {offsetof(sl_block_q5_1, d), 9.2f, offsetof(sl_block_q5_1, offset), -15.5f},
+        [SL_Q2_K] = {offsetof(sl_block_q2_k, d), 14, offsetof(sl_block_q2_k, dmin), 1.5f},
+        [SL_Q3_K] = {offsetof(sl_block_q3_k, d), 43, 0, 0},
+        [SL_IQ4_NL] = {offsetof(sl_block_q4_0, d), 68, 0, 0},
+        [SL_IQ4_XS] = {offsetof(sl_block_iq4_xs, d), 1250, 0, 0},
+        [SL_IQ3_S] = {offsetof(sl_block_iq3_s, d), 145, 0, 0},
+    };
+    return factors[type];
+}
+
+static inline void put_f16(unsigned char *place, float value) {
+    uint16_t half = sl_f32_to_f16(value);
+    memcpy(place, &half, sizeof half);
+}
+
+/* Gives a block of random bytes the factors that make its weights about `size`, with mean 0. */
 static inline void scale_block(uint64_t *seed, sl_type type, float size, void *block) {
-    float d = size * random_between(seed, 0.5f, 1.5f), value = size * random_normal(seed);
-    uint16_t half = type == SL_F16 ? sl_f32_to_f16(value) : (uint16_t)(sl_float_bits(value) >> 16);
+    float spread = size * random_between(seed, 0.5f, 1.5f), value = size * random_normal(seed);
+    unsigned char *bytes = block;
     if (type == SL_F32) {
-        memcpy(block, &value, sizeof value);
-    } else if (type == SL_F16 || type == SL_BF16) {
-        memcpy(block, &half, sizeof half);
-    } else if (type == SL_Q8_0) {
-        ((sl_block_q8_0 *)block)->d = sl_f32_to_f16(d / 74);
-    } else if (type == SL_Q6_K) {
-        ((sl_block_q6_k *)block)->d = sl_f32_to_f16(d / 1400);
-    } else { /* Q4_K and Q5_K begin alike */
-        float middle = type == SL_Q4_K ? 7.5f : 15.5f;
-        ((sl_block_q4_k *)block)->d = sl_f32_to_f16(d / 32 / middle);
-        ((sl_block_q4_k *)block)->dmin = sl_f32_to_f16(d / 32);
+        memcpy(bytes, &value, sizeof value);
+    } else if (type == SL_F16) {
+        put_f16(bytes, value);
+    } else if (type == SL_BF16) {
+        memcpy(bytes, (char *)&value + sizeof(uint16_t), sizeof(uint16_t));
+    } else if (type == SL_MXFP4) { /* whose levels have a spread of about 6 */
+        ((sl_block_mxfp4 *)block)->exponent = (uint8_t)(128 + lrintf(log2f(spread / 6)));
+    } else {
+        block_factors factors = factors_of(type);
+        float d = spread / factors.spread;
+        /* The codes of these three are not symmetric, so quantizers give `d` either sign. */
+        if ((type == SL_Q4_0 || type == SL_Q5_0 || type == SL_IQ4_NL) && value < 0) d = -d;
+        put_f16(bytes + factors.d_at, d);
+        if (factors.second_at) put_f16(bytes + factors.second_at, d * factors.centring);
     }
 }
 

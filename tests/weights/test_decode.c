@@ -1,7 +1,6 @@
-/* The number formats: halves against their definition, and blocks against the gguf package. */
+/* The number formats: halves against their definition. blackbox/test_types.py checks blocks. */
 #include "base/half.h"
-#include "support/check.h"
-#include "weights/tensor.h"
+#include "support/tensors.h"
 
 #include <stdlib.h>
 
@@ -38,35 +37,22 @@ static void narrows_to_the_nearest_f16_with_ties_to_even(void **state) {
     assert_true(isnan(sl_f16_to_f32(sl_f32_to_f16(NAN))));
 }
 
-/* FNV-1a over the values' bytes, with each NaN as 0. */
-static uint64_t digest(const float *values) {
-    uint64_t hash = 0xCBF29CE484222325u;
-    for (int i = 0; i < VALUES; i++) {
-        uint32_t bits = isnan(values[i]) ? 0 : sl_float_bits(values[i]);
-        for (int shift = 0; shift < 32; shift += 8)
-            hash = (hash ^ (bits >> shift & 255)) * 0x100000001B3u;
-    }
-    return hash;
-}
-
-/* The digests are of what gguf.quants.dequantize (gguf 0.19.0) makes of the same random bytes. */
-static void decodes_as_the_gguf_package_does(void **state) {
+/* The tests of products rely on this: a mean would drown their errors. */
+static void random_tensors_have_mean_0_and_keep_the_size_of_their_inputs(void **state) {
     (void)state;
-    static const uint64_t digests[SL_TYPE_COUNT] = {
-        [SL_F32] = 0xC956A13F494F97A3u,  [SL_F16] = 0xCE5C5B5ECB9FCBB6u,
-        [SL_BF16] = 0x7731E5885DBA649Cu, [SL_Q8_0] = 0x7EBC6DBD9E6FF0BEu,
-        [SL_Q4_K] = 0x31E37DF253413965u, [SL_Q5_K] = 0x7C3100AA9BB0675Bu,
-        [SL_Q6_K] = 0xDBB9C16825D6B47Du,
-    };
     static float values[VALUES];
+    uint64_t seed = 1;
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        size_t size = sl_row_bytes(type, VALUES);
-        uint8_t *block = malloc(size + 1), *misaligned = block + 1;
-        uint64_t seed = 1;
-        for (size_t i = 0; i < size; i++) misaligned[i] = (uint8_t)random_bits(&seed);
-        sl_decode_values(type, misaligned, VALUES, values);
-        free(block);
-        assert_int_equal(digest(values), digests[type]);
+        sl_tensor row = random_tensor(&seed, type, 1, VALUES);
+        sl_decode_values(type, row.data, VALUES, values);
+        free((void *)row.data);
+        double sum = 0, squares = 0;
+        for (int i = 0; i < VALUES; i++) {
+            sum += values[i];
+            squares += (double)values[i] * values[i];
+        }
+        assert_at_most(fabs(sum) / sqrt(VALUES), 0.05);
+        assert_at_most(fabs(sqrt(squares) - 1), 0.2);
     }
 }
 
@@ -74,7 +60,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(widens_every_f16_exactly),
         cmocka_unit_test(narrows_to_the_nearest_f16_with_ties_to_even),
-        cmocka_unit_test(decodes_as_the_gguf_package_does),
+        cmocka_unit_test(random_tensors_have_mean_0_and_keep_the_size_of_their_inputs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
