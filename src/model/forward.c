@@ -17,7 +17,10 @@ static void run_layers(const sl_model *model) {
         else
             ops->attend(backend, &layer->attention);
         ops->add_mixed(backend, layer->output);
-        ops->feed_forward(backend, layer->ffn_norm, layer->gate_up, layer->down);
+        if (model->shape.experts.count)
+            ops->use_experts(backend, layer->ffn_norm, &layer->experts);
+        else
+            ops->feed_forward(backend, layer->ffn_norm, layer->gate_up, layer->down);
     }
 }
 
@@ -35,6 +38,26 @@ static sluice_status deliver(sl_model *model, const sl_output *outputs, int coun
         const float *logits;
         SL_TRY(backend->ops->read_logits(backend, i, &logits, error));
         span->sink(span->user, index, logits);
+    }
+    return SLUICE_OK;
+}
+
+static bool routing_is_wanted(const sl_model *model) {
+    for (int i = 0; i < model->pass.run_count && model->shape.experts.count; i++)
+        if (model->slot_span[model->runs[i].slot]->routing_sink) return true;
+    return false;
+}
+
+/* Hands the experts that the finished pass chose in one layer to their spans. */
+static sluice_status deliver_routing(sl_model *model, int layer, sluice_error *error) {
+    const int32_t *experts;
+    SL_TRY(model->backend->ops->read_routing(model->backend, layer, &experts, error));
+    size_t used = (size_t)model->shape.experts.used;
+    for (const sl_run *run = model->runs; run < model->runs + model->pass.run_count; run++) {
+        const sl_span *span = model->slot_span[run->slot];
+        for (int i = 0; i < run->rows && span->routing_sink; i++)
+            span->routing_sink(span->user, run->position - span->position + i, layer,
+                               experts + (size_t)(run->first_row + i) * used);
     }
     return SLUICE_OK;
 }
@@ -58,6 +81,8 @@ static sluice_status run_pass(sl_model *model, sluice_error *error) {
         SL_TRY(deliver(model, pass->outputs + first, count, error));
         first += count;
     } while (first < pass->output_count);
+    if (routing_is_wanted(model))
+        for (int i = 0; i < model->layer_count; i++) SL_TRY(deliver_routing(model, i, error));
     return SLUICE_OK;
 }
 

@@ -7,9 +7,11 @@
 typedef struct {
     bool is_gdn;
     const sl_vector *mixer_norm, *ffn_norm;
-    const sl_matrix *input, *output, *gate_up, *down;
+    const sl_matrix *input, *output;
+    const sl_matrix *gate_up, *down; /* in a dense model */
     sl_gdn_layer gdn;
     sl_attention_layer attention;
+    sl_expert_layer experts;
 } sl_layer;
 
 struct sl_model {

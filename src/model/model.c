@@ -22,7 +22,9 @@ static const sl_vector *add_vector(weight_walk *walk, const float *values, int c
     return vector;
 }
 
+/* NULL for a stack without parts. */
 static const sl_matrix *add_matrix(weight_walk *walk, const sl_stack *stack) {
+    if (!stack->count) return NULL;
     const sl_matrix *matrix = NULL;
     walk->done += walk->ops->matrix_bytes(stack);
     if (!walk->backend || walk->status != SLUICE_OK) return NULL;
@@ -33,9 +35,19 @@ static const sl_matrix *add_matrix(weight_walk *walk, const sl_stack *stack) {
     return matrix;
 }
 
-/* `index` counts the layers of this one's kind. */
+static sl_expert_layer add_experts(weight_walk *walk, const sl_layer_weights *weights, int number) {
+    sl_expert_layer layer = {.index = number};
+    layer.router = add_matrix(walk, &weights->router);
+    layer.gate_up = add_matrix(walk, &weights->expert_gate_up);
+    layer.down = add_matrix(walk, &weights->expert_down);
+    layer.shared_gate_up = add_matrix(walk, &weights->gate_up);
+    layer.shared_down = add_matrix(walk, &weights->down);
+    return layer;
+}
+
+/* `number` counts all layers, and `index` those of this one's kind. */
 static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_layer_weights *weights,
-                          int index) {
+                          int number, int index) {
     sl_layer layer = {.is_gdn = weights->is_gdn};
     layer.mixer_norm = add_vector(walk, weights->mixer_norm, shape->hidden);
     layer.input = add_matrix(walk, &weights->input);
@@ -52,8 +64,12 @@ static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_lay
     }
     layer.output = add_matrix(walk, &weights->output);
     layer.ffn_norm = add_vector(walk, weights->ffn_norm, shape->hidden);
-    layer.gate_up = add_matrix(walk, &weights->gate_up);
-    layer.down = add_matrix(walk, &weights->down);
+    if (shape->experts.count) {
+        layer.experts = add_experts(walk, weights, number);
+    } else {
+        layer.gate_up = add_matrix(walk, &weights->gate_up);
+        layer.down = add_matrix(walk, &weights->down);
+    }
     return layer;
 }
 
@@ -62,7 +78,7 @@ static void add_weights(weight_walk *walk, const sl_weights *weights, sl_model *
     model->embedding = add_matrix(walk, &weights->embedding);
     for (int i = 0; i < weights->layer_count; i++) {
         int index = weights->layers[i].is_gdn ? gdn_layers++ : attention_layers++;
-        sl_layer layer = add_layer(walk, &weights->shape, &weights->layers[i], index);
+        sl_layer layer = add_layer(walk, &weights->shape, &weights->layers[i], i, index);
         if (model->layers) model->layers[i] = layer;
     }
     model->final_norm = add_vector(walk, weights->final_norm, weights->shape.hidden);
