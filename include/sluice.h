@@ -66,6 +66,8 @@ typedef struct {
     /* For measuring and cross-checking GDN layers; the defaults are the fastest. */
     const char *gdn_kernel; /* "naive", "recurrent" or "chunked" for every token; NULL is "auto" */
     bool no_fuse;           /* runs the convolution, the delta rule and the norm separately */
+
+    int64_t kv_bits; /* of a cached key or value: 16, or 8 for about half the memory; 0 is 16 */
 } sluice_options;
 
 /* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is

@@ -37,10 +37,18 @@ static void print_version(void) {
     printf("sluice %s\n", sluice_version());
 }
 
+static sluice_status read_kv_bits(const char *text, sluice_options *options, sluice_error *error) {
+    if (strcmp(text, "16") != 0 && strcmp(text, "8") != 0)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--kv-bits takes 16 or 8, not '%s'", text);
+    options->kv_bits = strtol(text, NULL, 10);
+    return SLUICE_OK;
+}
+
 static sluice_status run_command(const sl_command *command, int argc, char **argv,
                                  sluice_error *error) {
     sl_common common = {0};
     sluice_options *engine = &common.engine;
+    const char *kv_bits = NULL;
     bool help = false, version = false;
     const sl_option common_options[] = {
         {'m', "model", "MODEL", "the model, if not given as an argument", SL_OPT_TEXT, 0,
@@ -49,6 +57,8 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
          &engine->device},
         {'c', "context", "N", "tokens to make room for (default: what the work needs)",
          SL_OPT_COUNT, 0, &engine->context},
+        {0, "kv-bits", "16|8", "size of a cached key or value (default: 16)", SL_OPT_TEXT, 0,
+         &kv_bits},
         {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, 0,
          &engine->threads},
         {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT, 0,
@@ -63,6 +73,7 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
     const sl_option *const tables[] = {command->options, common_options, NULL};
 
     sluice_status status = sl_options_parse(tables, argc, argv, &common.model, error);
+    if (status == SLUICE_OK && kv_bits) status = read_kv_bits(kv_bits, engine, error);
     if (status == SLUICE_OK && !common.model && !help && !version)
         status = sl_fail(error, SLUICE_ERR_ARGUMENT, "no model was given");
     if (status != SLUICE_OK)

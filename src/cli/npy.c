@@ -15,6 +15,7 @@ enum {
     MAGIC_BYTES = sizeof MAGIC - 1,
     VERSION_BYTES = 2,
     LATEST_VERSION = 3,
+    VALUE_BYTES = 4,
     WRITTEN_START = 128, /* where our values begin; the format wants a multiple of 64 */
     MAX_HEADER_BYTES = 4096,
     MAX_DIGITS = 9 /* of a dimension, so that a matrix's bytes cannot overflow */
@@ -28,18 +29,33 @@ static sluice_status bad_format(const sl_npy *npy, const char *problem, sluice_e
     return sl_fail(error, SLUICE_ERR_FORMAT, "%s: %s", npy->path, problem);
 }
 
-sluice_status sl_npy_create(const char *path, size_t rows, size_t columns, sl_npy *npy,
-                            sluice_error *error) {
-    *npy = (sl_npy){fopen(path, "wb"), path, rows, columns};
+static sluice_status start_file(sl_npy *npy, const char *dict, sluice_error *error) {
+    npy->file = fopen(npy->path, "wb");
     if (!npy->file) return system_error(npy, error);
-    char dict[WRITTEN_START];
-    (void)snprintf(dict, sizeof dict,
-                   "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu), }", rows,
-                   columns);
     int length = WRITTEN_START - MAGIC_BYTES - VERSION_BYTES - (int)sizeof(uint16_t);
     if (fprintf(npy->file, "%s%c%c%c%c%-*s\n", MAGIC, 1, 0, length, 0, length - 1, dict) < 0)
         return system_error(npy, error);
     return SLUICE_OK;
+}
+
+sluice_status sl_npy_create(const char *path, size_t rows, size_t columns, sl_npy *npy,
+                            sluice_error *error) {
+    *npy = (sl_npy){.path = path, .rows = rows, .columns = columns};
+    char dict[WRITTEN_START];
+    (void)snprintf(dict, sizeof dict,
+                   "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu), }", rows,
+                   columns);
+    return start_file(npy, dict, error);
+}
+
+sluice_status sl_npy_create_integers(const char *path, size_t rows, size_t groups,
+                                     size_t group_size, sl_npy *npy, sluice_error *error) {
+    *npy = (sl_npy){.path = path, .rows = rows, .columns = groups * group_size};
+    char dict[WRITTEN_START];
+    (void)snprintf(dict, sizeof dict,
+                   "{'descr': '<i4', 'fortran_order': False, 'shape': (%zu, %zu, %zu), }", rows,
+                   groups, group_size);
+    return start_file(npy, dict, error);
 }
 
 static sluice_status read_exactly(sl_npy *npy, void *bytes, size_t size, sluice_error *error) {
@@ -101,7 +117,7 @@ static sluice_status check_length(sl_npy *npy, sluice_error *error) {
     struct stat status;
     if (fstat(fileno(npy->file), &status) != 0) return system_error(npy, error);
     if (!S_ISREG(status.st_mode)) return SLUICE_OK;
-    size_t needed = (size_t)ftell(npy->file) + npy->rows * npy->columns * sizeof(float);
+    size_t needed = (size_t)ftell(npy->file) + npy->rows * npy->columns * VALUE_BYTES;
     if ((size_t)status.st_size >= needed) return SLUICE_OK;
     return sl_fail(error, SLUICE_ERR_FORMAT, "%s: is cut off: it has %zu of %zu bytes", npy->path,
                    (size_t)status.st_size, needed);
@@ -116,13 +132,13 @@ sluice_status sl_npy_open(const char *path, sl_npy *npy, sluice_error *error) {
     return check_length(npy, error);
 }
 
-sluice_status sl_npy_write_row(sl_npy *npy, const float *row, sluice_error *error) {
-    bool written = fwrite(row, sizeof *row, npy->columns, npy->file) == npy->columns;
+sluice_status sl_npy_write_row(sl_npy *npy, const void *row, sluice_error *error) {
+    bool written = fwrite(row, VALUE_BYTES, npy->columns, npy->file) == npy->columns;
     return written ? SLUICE_OK : system_error(npy, error);
 }
 
 sluice_status sl_npy_read_row(sl_npy *npy, float *row, sluice_error *error) {
-    return read_exactly(npy, row, npy->columns * sizeof *row, error);
+    return read_exactly(npy, row, npy->columns * VALUE_BYTES, error);
 }
 
 sluice_status sl_npy_close(sl_npy *npy, sluice_error *error) {

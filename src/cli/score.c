@@ -9,10 +9,11 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static struct {
-    const char *text_file, *token_file, *save_file, *reference_file;
+    const char *text_file, *token_file, *save_file, *experts_file, *reference_file;
     int limit;
     bool decode, json;
 } settings;
@@ -26,6 +27,8 @@ static const sl_option OPTIONS[] = {
     {0, "decode", NULL, "feed the tokens one at a time, as when generating", SL_OPT_FLAG, 0,
      &settings.decode},
     {0, "save-logits", "FILE", "write the logits", SL_OPT_TEXT, 0, &settings.save_file},
+    {0, "save-experts", "FILE", "write the experts that each token chose", SL_OPT_TEXT, 0,
+     &settings.experts_file},
     {0, "against", "FILE", "compare with saved logits", SL_OPT_TEXT, 0, &settings.reference_file},
     {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json},
     {0}};
@@ -34,8 +37,9 @@ typedef struct {
     const sl_checkpoint *checkpoint;
     sl_tokens tokens;
     int vocabulary;
-    sl_npy saved, reference;
+    sl_npy saved, experts, reference;
     float *reference_row;
+    int32_t *routing; /* of one step, [tokens][layers][used], while `experts` is open */
 
     size_t rows, agreements;
     double surprise, divergence, max_divergence;
@@ -132,14 +136,30 @@ static void take_row(void *user, int index, const float *values) {
     if (score->failure.status == SLUICE_OK) (void)score_row(score, values, &score->failure);
 }
 
+static void take_routing(void *user, int index, int layer, const int32_t *experts) {
+    scorer *score = user;
+    size_t used = (size_t)score->checkpoint->weights.shape.experts.used;
+    memcpy(score->routing + (size_t)index * score->experts.columns + (size_t)layer * used, experts,
+           used * sizeof *experts);
+}
+
+static sluice_status save_routing(scorer *score, int tokens, sluice_error *error) {
+    for (size_t i = 0; i < (size_t)tokens; i++)
+        SL_TRY(
+            sl_npy_write_row(&score->experts, score->routing + i * score->experts.columns, error));
+    return SLUICE_OK;
+}
+
 static sluice_status score_all(scorer *score, sluice_sequence *sequence, sluice_error *error) {
     SL_TRY(sl_sequence_append(sequence, score->tokens.ids, score->tokens.count, error));
     while (sequence->position < sequence->count) {
         sl_span span = {
             .kind = settings.decode ? SL_GENERATED : SL_PROMPT, .sink = take_row, .user = score};
+        if (score->routing) span.routing_sink = take_routing;
         SL_TRY(sl_sequence_advance(sequence, &span, error));
         if (score->failure.status != SLUICE_OK)
             return sl_fail(error, score->failure.status, "%s", score->failure.message);
+        if (score->routing) SL_TRY(save_routing(score, span.count, error));
     }
     return SLUICE_OK;
 }
@@ -164,8 +184,34 @@ static sluice_status report(const scorer *score, sluice_error *error) {
     return sl_print_json(json, error);
 }
 
+static bool same_file(const char *path, const char *other_path) {
+    struct stat one, other;
+    return path && other_path && stat(path, &one) == 0 && stat(other_path, &other) == 0 &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+/* Called once the file of logits exists, so that a second name for it is found out. */
+static sluice_status create_experts_file(scorer *score, const sluice_engine *engine,
+                                         sluice_error *error) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    if (same_file(settings.experts_file, settings.save_file))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "%s: --save-logits and --save-experts need a file each",
+                       settings.experts_file);
+    SL_TRY(sl_npy_create_integers(settings.experts_file, score->tokens.count,
+                                  (size_t)weights->layer_count, (size_t)weights->shape.experts.used,
+                                  &score->experts, error));
+    score->routing = calloc((size_t)engine->plan.limits.pass_rows * score->experts.columns,
+                            sizeof *score->routing);
+    return score->routing ? SLUICE_OK : sl_out_of_memory(error);
+}
+
 static sluice_status measure(scorer *score, sluice_engine *engine, const sl_common *common,
                              sluice_error *error) {
+    if (settings.experts_file && !engine->checkpoint.weights.shape.experts.count)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "%s: is a dense model, so --save-experts has nothing to write",
+                       common->model);
     SL_TRY(read_tokens(&engine->checkpoint, &score->tokens, error));
     if (settings.reference_file) SL_TRY(open_reference(score, error));
     size_t count = score->tokens.count;
@@ -175,8 +221,10 @@ static sluice_status measure(scorer *score, sluice_engine *engine, const sl_comm
     if (settings.save_file)
         SL_TRY(sl_npy_create(settings.save_file, count, (size_t)score->vocabulary, &score->saved,
                              error));
+    if (settings.experts_file) SL_TRY(create_experts_file(score, engine, error));
     SL_TRY(score_all(score, sequence, error));
     SL_TRY(sl_npy_close(&score->saved, error));
+    SL_TRY(sl_npy_close(&score->experts, error));
     return report(score, error);
 }
 
@@ -186,27 +234,30 @@ static sluice_status score_with(sluice_engine *engine, const sl_common *common,
                     .vocabulary = engine->checkpoint.weights.shape.vocabulary};
     sluice_status status = measure(&score, engine, common, error);
     (void)sl_npy_close(&score.saved, NULL);
+    (void)sl_npy_close(&score.experts, NULL);
     (void)sl_npy_close(&score.reference, NULL);
+    free(score.routing);
     free(score.reference_row);
     sl_tokens_free(&score.tokens);
     return status;
 }
 
-static bool same_file(const char *path, const char *other_path) {
-    struct stat one, other;
-    return path && other_path && stat(path, &one) == 0 && stat(other_path, &other) == 0 &&
-           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+static sluice_status spare_inputs(const sl_common *common, const char *option, const char *output,
+                                  sluice_error *error) {
+    const char *inputs[] = {common->model, settings.text_file, settings.token_file,
+                            settings.reference_file};
+    for (size_t i = 0; i < SL_COUNT(inputs); i++)
+        if (same_file(output, inputs[i]))
+            return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s: %s would overwrite this input",
+                           inputs[i], option);
+    return SLUICE_OK;
 }
 
 static sluice_status run(const sl_common *common, sluice_error *error) {
     if (!settings.text_file == !settings.token_file)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "score needs either -f TEXT or --tokens FILE");
-    const char *inputs[] = {common->model, settings.text_file, settings.token_file,
-                            settings.reference_file};
-    for (size_t i = 0; i < SL_COUNT(inputs); i++)
-        if (same_file(settings.save_file, inputs[i]))
-            return sl_fail(error, SLUICE_ERR_ARGUMENT,
-                           "%s: --save-logits would overwrite this input", inputs[i]);
+    SL_TRY(spare_inputs(common, "--save-logits", settings.save_file, error));
+    SL_TRY(spare_inputs(common, "--save-experts", settings.experts_file, error));
     return sl_with_engine(common, score_with, error);
 }
 
@@ -217,7 +268,8 @@ const sl_command sl_score_command = {
     .details =
         "Reads the text as one sequence and prints its perplexity. Against saved logits it adds\n"
         "KL(saved || ours) and top-1 agreement. Logits are kept in NumPy .npy files of float32,\n"
-        "[tokens][vocabulary rows]; row i holds the logits after token i.\n",
+        "[tokens][vocabulary rows]; row i holds the logits after token i. Experts are kept as\n"
+        "int32, [tokens][layers][experts used], best first.\n",
     .options = OPTIONS,
     .run = run,
 };

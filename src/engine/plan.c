@@ -32,7 +32,7 @@ sl_phrase sl_plan_phrase(const sl_plan *plan) {
 }
 
 static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int slots,
-                        int context) {
+                        sl_kv_type kv, int context) {
     int pass_rows = SL_MAX(SL_MIN(target->ops->pass_rows, context), slots);
     sl_limits limits = {
         .slots = slots,
@@ -40,6 +40,7 @@ static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int 
         /* Every further sequence may leave most of a page unused. */
         .pages = SL_DIVIDE_UP(context, SL_PAGE_TOKENS) + slots - 1,
         .pass_rows = SL_ROUND_UP(pass_rows, SL_PAGE_TOKENS),
+        .kv = kv,
     };
     return (sl_plan){limits, sl_model_plan(weights, target->ops, &target->device, &limits)};
 }
@@ -53,7 +54,7 @@ static sl_plan lowered(const sl_weights *weights, const sl_target *target, sl_pl
                        int least) {
     while (!fits(&plan, target) && plan.limits.context > least) {
         int context = (plan.limits.context - 1) / CONTEXT_STEP * CONTEXT_STEP;
-        plan = plan_for(weights, target, plan.limits.slots, SL_MAX(context, least));
+        plan = plan_for(weights, target, plan.limits.slots, plan.limits.kv, SL_MAX(context, least));
     }
     return plan;
 }
@@ -79,6 +80,11 @@ static sluice_status check_wishes(const sluice_options *options, sl_demand deman
     if (options->sequences < 0 || options->sequences > SL_MAX_SLOTS)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d sequences were asked for; the limit is %d",
                        options->sequences, SL_MAX_SLOTS);
+    if (options->kv_bits && options->kv_bits != sl_kv_bits(SL_KV_16) &&
+        options->kv_bits != sl_kv_bits(SL_KV_8))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "a KV cache of %lld bits was asked for; use 16 or 8",
+                       (long long)options->kv_bits);
     if (options->context < 0 || options->context > longest)
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "a context of %d was asked for, but the model allows 1 to %d tokens",
@@ -99,11 +105,12 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
     int longest = SL_MIN(weights->trained_context, SL_MAX_CONTEXT);
     SL_TRY(check_wishes(options, demand, longest, error));
     int slots = SL_MAX(options->sequences, 1);
+    sl_kv_type kv = options->kv_bits == sl_kv_bits(SL_KV_8) ? SL_KV_8 : SL_KV_16;
     if (options->context) {
-        *plan = plan_for(weights, target, slots, options->context);
+        *plan = plan_for(weights, target, slots, kv, options->context);
     } else {
         int preferred = (int)SL_MIN(demand.preferred, (size_t)longest);
-        *plan = lowered(weights, target, plan_for(weights, target, slots, preferred),
+        *plan = lowered(weights, target, plan_for(weights, target, slots, kv, preferred),
                         SL_MAX((int)demand.least, CONTEXT_STEP));
     }
     return fits(plan, target) ? SLUICE_OK : refuse(weights, target, plan, error);

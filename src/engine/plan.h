@@ -27,8 +27,12 @@ typedef struct {
     sl_memory memory;
 } sl_plan;
 
-/* Follows the options' `context` and `sequences`. On SLUICE_ERR_MEMORY the plan is filled all the
- * same, with the smallest context that was tried. */
+static inline int sl_kv_bits(sl_kv_type kv) {
+    return kv == SL_KV_8 ? 8 : 16;
+}
+
+/* Follows the options' `context`, `sequences` and `kv_bits`. On SLUICE_ERR_MEMORY the plan is
+ * filled all the same, with the smallest context that was tried. */
 sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
                            const sluice_options *options, sl_demand demand, sl_plan *plan,
                            sluice_error *error);
