@@ -87,6 +87,27 @@ static void *take(sl_arena *arena, size_t count, size_t item_bytes) {
     return start;
 }
 
+static sl_activations take_activations(sl_arena *arena, size_t count) {
+    sl_activations x = {.values = take(arena, count, sizeof(float))};
+    x.quantized = take(arena, count / SL_GROUP, sizeof(sl_quantized));
+    return x;
+}
+
+static void lay_out_experts(sl_cpu *cpu) {
+    const sl_shape *shape = &cpu->shape;
+    sl_expert_scratch *experts = &cpu->experts;
+    sl_arena *scratch = &cpu->scratch;
+    size_t rows = cpu->limits.pass_rows, choices = rows * shape->experts.used;
+    size_t hidden = shape->hidden, width = shape->experts.width;
+    experts->chosen = take(scratch, sl_layer_count(shape) * choices, sizeof(int32_t));
+    experts->scores = take(scratch, rows * sl_router_outputs(shape), sizeof(float));
+    experts->mixtures = take(scratch, rows, sizeof(sl_mixture));
+    experts->places = take(scratch, choices, sizeof(int));
+    experts->groups = take(scratch, sl_most_groups(shape, choices), sizeof(sl_row_group));
+    experts->line = take_activations(scratch, choices * SL_MAX(hidden, width));
+    experts->projected = take(scratch, choices * SL_MAX(hidden, 2 * width), sizeof(float));
+}
+
 /* Places every array but the weights. The plan and the real thing both come from here. */
 static void lay_out(sl_cpu *cpu) {
     const sl_shape *shape = &cpu->shape;
@@ -101,18 +122,18 @@ static void lay_out(sl_cpu *cpu) {
 
     int mixed = SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
     int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
-    size_t inputs = rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn));
+    int fed = SL_MAX(2 * shape->ffn, shape->hidden); /* by the products of a feed-forward */
     sl_arena *scratch = &cpu->scratch;
     cpu->runs = take(scratch, rows, sizeof(sl_run *));
     cpu->rotations = take(scratch, rows, sizeof(sl_rotation));
     cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
-    cpu->projected = take(scratch, rows * SL_MAX(projected, 2 * shape->ffn), sizeof(float));
+    cpu->projected = take(scratch, rows * SL_MAX(projected, fed), sizeof(float));
     cpu->convolved = take(scratch, sl_convolved_values(shape, limits, cpu->gdn), sizeof(float));
-    cpu->input.values = take(scratch, inputs, sizeof(float));
-    cpu->input.quantized = take(scratch, inputs / SL_GROUP, sizeof(sl_quantized));
+    cpu->input = take_activations(scratch, rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn)));
     cpu->logits = take(scratch, (size_t)sl_logit_rows(limits) * shape->vocabulary, sizeof(float));
     cpu->samplers = SL_MIN(limits->slots, MAX_SAMPLERS);
     cpu->candidates = take(scratch, cpu->samplers * tokens, sizeof(sl_candidate));
+    if (shape->experts.count) lay_out_experts(cpu);
 }
 
 static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
@@ -253,9 +274,11 @@ const sl_backend_ops sl_cpu_backend = {
     .attend = sl_cpu_attend,
     .add_mixed = sl_cpu_add_mixed,
     .feed_forward = sl_cpu_feed_forward,
+    .use_experts = sl_cpu_use_experts,
     .head = sl_cpu_head,
     .finish = sl_cpu_finish,
     .read_logits = read_logits,
+    .read_routing = sl_cpu_read_routing,
     .set_seen = set_seen,
     .launches = launches,
 };

@@ -38,19 +38,22 @@ static int row_threads(const sl_cpu *cpu, int rows) {
     return rows > 1 ? cpu->team.threads : 1;
 }
 
+void sl_cpu_normalize(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix, int row,
+                      int to) {
+    size_t hidden = cpu->shape.hidden;
+    cpu->team.kernels->normalize(cpu->x + row * hidden, sl_values_of(norm), cpu->shape.hidden,
+                                 cpu->shape.norm_epsilon, cpu->input.values + to * hidden);
+    sl_quantize_for(&cpu->team, &matrix->tiled, &cpu->input, to);
+}
+
 /* out = matrix * rms(x; norm), for the rows of `outputs`, or else for the first `rows`. */
 static void multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix,
                                 const sl_output *outputs, int rows, float *out) {
-    size_t hidden = cpu->shape.hidden;
     sl_activations input = cpu->input;
     input.rows = rows;
 #pragma omp parallel for num_threads(row_threads(cpu, rows))
-    for (int i = 0; i < rows; i++) {
-        const float *x = cpu->x + (outputs ? outputs[i].row : i) * hidden;
-        cpu->team.kernels->normalize(x, sl_values_of(norm), cpu->shape.hidden,
-                                     cpu->shape.norm_epsilon, input.values + i * hidden);
-        sl_quantize_for(&cpu->team, &matrix->tiled, &input, i);
-    }
+    for (int i = 0; i < rows; i++)
+        sl_cpu_normalize(cpu, norm, matrix, outputs ? outputs[i].row : i, i);
     sl_multiply(&cpu->team, &matrix->tiled, &input, false, out);
 }
 
@@ -91,18 +94,22 @@ void sl_cpu_add_mixed(sl_backend *backend, const sl_matrix *matrix) {
     sl_multiply(&cpu->team, &matrix->tiled, &cpu->input, true, cpu->x);
 }
 
+void sl_cpu_activate(const sl_cpu *cpu, const float *projected, const sl_matrix *down,
+                     const sl_activations *out, int row) {
+    int width = down->tiled.columns;
+    size_t at = (size_t)row * width;
+    const float *gate = projected + 2 * at;
+    cpu->team.kernels->activate(gate, gate + width, width, out->values + at);
+    sl_quantize_for(&cpu->team, &down->tiled, out, row);
+}
+
 void sl_cpu_feed_forward(sl_backend *backend, const sl_vector *norm, const sl_matrix *gate_up,
                          const sl_matrix *down) {
     sl_cpu *cpu = sl_cpu_of(backend);
-    size_t ffn = cpu->shape.ffn;
     sl_cpu_project(backend, norm, gate_up);
 #pragma omp parallel for num_threads(row_threads(cpu, cpu->input.rows))
-    for (int row = 0; row < cpu->input.rows; row++) {
-        const float *gate = cpu->projected + 2 * ffn * row;
-        cpu->team.kernels->activate(gate, gate + ffn, cpu->shape.ffn,
-                                    cpu->input.values + ffn * row);
-        sl_quantize_for(&cpu->team, &down->tiled, &cpu->input, row);
-    }
+    for (int row = 0; row < cpu->input.rows; row++)
+        sl_cpu_activate(cpu, cpu->projected, down, &cpu->input, row);
     sl_multiply(&cpu->team, &down->tiled, &cpu->input, true, cpu->x);
 }
 

@@ -3,6 +3,7 @@
 #define SL_BACKEND_CPU_STATE_H
 
 #include "backend/cpu/matrix.h"
+#include "backend/cpu/routing.h"
 #include "backend/cpu/sampler.h"
 #include "backend/mixer.h"
 
@@ -16,6 +17,18 @@ typedef struct {
 typedef struct {
     float cos[SL_MAX_HEAD_WIDTH / 2], sin[SL_MAX_HEAD_WIDTH / 2];
 } sl_rotation;
+
+/* A choice is one of a row's experts. Each has a place in the line (see routing.h). */
+typedef struct {
+    int32_t *chosen;      /* [layers][pass_rows][used] */
+    float *scores;        /* [rows][router outputs] */
+    sl_mixture *mixtures; /* [rows] */
+    int *places;          /* [rows][used] */
+    sl_row_group *groups;
+    int group_count;
+    sl_activations line; /* a row for each place */
+    float *projected;    /* the latest product with `line` */
+} sl_expert_scratch;
 
 typedef struct {
     sl_backend base;
@@ -44,10 +57,11 @@ typedef struct {
     int samplers;             /* threads that may sample at once */
     int output_count;         /* of the latest head */
     int32_t sampled[SL_MAX_SLOTS];
+    sl_expert_scratch experts;
 } sl_cpu;
 
 struct sl_matrix {
-    sl_tiled_matrix tiled;
+    sl_cpu_matrix tiled;
 };
 
 static inline sl_cpu *sl_cpu_of(sl_backend *backend) {
@@ -75,6 +89,17 @@ void sl_cpu_feed_forward(sl_backend *backend, const sl_vector *norm, const sl_ma
 void sl_cpu_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
                  int count);
 sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
+/* input[to] = rms(x[row]; norm), ready for the matrix */
+void sl_cpu_normalize(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix, int row,
+                      int to);
+/* out[row] = silu(gate) * up, ready for `down`, where gate | up = projected[row] */
+void sl_cpu_activate(const sl_cpu *cpu, const float *projected, const sl_matrix *down,
+                     const sl_activations *out, int row);
+
+/* experts.c */
+void sl_cpu_use_experts(sl_backend *backend, const sl_vector *norm, const sl_expert_layer *layer);
+sluice_status sl_cpu_read_routing(sl_backend *backend, int layer, const int32_t **experts,
+                                  sluice_error *error);
 
 /* attention.c */
 void sl_cpu_set_rotations(sl_cpu *cpu);

@@ -45,7 +45,7 @@ static sl_tensor random_tensor(sl_type type, int rows, int columns, uint64_t *se
 
 typedef struct {
     sl_cpu_team team;
-    sl_tiled_matrix matrix;
+    sl_cpu_matrix matrix;
     sl_activations x;
     float *out;
 } fixture;
@@ -184,7 +184,7 @@ static void every_half_is_widened_exactly(void **state) {
     uint16_t(*weights)[SL_GROUP] = calloc(HALVES, sizeof *weights);
     for (int i = 0; i < HALVES; i++) weights[i][0] = (uint16_t)i;
     sl_stack stack = {.count = 1, .parts = {{SL_F16, HALVES, SL_GROUP, weights}}};
-    sl_tiled_matrix matrix = sl_tile(&team, &stack, malloc(sl_tiled_bytes(&stack)));
+    sl_cpu_matrix matrix = sl_tile(&team, &stack, malloc(sl_tiled_bytes(&stack)));
     float x[SL_GROUP] = {1}, *out = malloc(HALVES * sizeof *out);
     sl_multiply(&team, &matrix, &(sl_activations){1, x, &(sl_quantized){.scale = 0}}, false, out);
     for (int i = 0; i < HALVES; i++) {
