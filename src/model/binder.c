@@ -7,166 +7,47 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum {
-    ONE,
-    HIDDEN,
-    FFN,
-    VOCABULARY,
-    HEAD_WIDTH,
-    QUERIES,
-    KEYS,
-    ATTENTION_OUTPUTS,
-    VALUE_HEADS,
-    VALUE_WIDTH,
-    CHANNELS,
-    GDN_OUTPUTS,
-    TAPS,
-    EXTENT_COUNT
-} extent_kind;
-
-/* The size of a dimension, and a bit for each setting that it comes from. */
-typedef struct {
-    int size;
-    unsigned settings;
-} extent;
-
-/* How a checkpoint stores a vector. A GGUF file has the plain values. */
-typedef enum { PLAIN, ZERO_CENTRED, NEGATED_LOG } convention;
-
-typedef struct {
-    const char *gguf, *folder;
-    extent_kind columns, rows;
-    convention stored_as;
-    const char *other_gguf; /* qwen3's or Ollama's spelling, or NULL */
-} role_info;
-
-static const role_info roles[SL_ROLE_COUNT] = {
-    [SL_ROLE_EMBEDDING] = {"token_embd.weight", "embed_tokens.weight", .columns = HIDDEN,
-                           .rows = VOCABULARY},
-    [SL_ROLE_HEAD] = {"output.weight", "lm_head.weight", .columns = HIDDEN, .rows = VOCABULARY},
-    [SL_ROLE_FINAL_NORM] = {"output_norm.weight", "norm.weight", .columns = HIDDEN, .rows = ONE,
-                            .stored_as = ZERO_CENTRED},
-    [SL_ROLE_MIXER_NORM] = {"attn_norm.weight", "input_layernorm.weight", .columns = HIDDEN,
-                            .rows = ONE, .stored_as = ZERO_CENTRED},
-    [SL_ROLE_FFN_NORM] = {"post_attention_norm.weight", "post_attention_layernorm.weight",
-                          .columns = HIDDEN, .rows = ONE, .stored_as = ZERO_CENTRED,
-                          .other_gguf = "ffn_norm.weight"},
-    [SL_ROLE_FFN_GATE] = {"ffn_gate.weight", "mlp.gate_proj.weight", .columns = HIDDEN,
-                          .rows = FFN},
-    [SL_ROLE_FFN_UP] = {"ffn_up.weight", "mlp.up_proj.weight", .columns = HIDDEN, .rows = FFN},
-    [SL_ROLE_FFN_DOWN] = {"ffn_down.weight", "mlp.down_proj.weight", .columns = FFN,
-                          .rows = HIDDEN},
-    [SL_ROLE_Q] = {"attn_q.weight", "self_attn.q_proj.weight", .columns = HIDDEN, .rows = QUERIES},
-    [SL_ROLE_K] = {"attn_k.weight", "self_attn.k_proj.weight", .columns = HIDDEN, .rows = KEYS},
-    [SL_ROLE_V] = {"attn_v.weight", "self_attn.v_proj.weight", .columns = HIDDEN, .rows = KEYS},
-    [SL_ROLE_Q_NORM] = {"attn_q_norm.weight", "self_attn.q_norm.weight", .columns = HEAD_WIDTH,
-                        .rows = ONE, .stored_as = ZERO_CENTRED},
-    [SL_ROLE_K_NORM] = {"attn_k_norm.weight", "self_attn.k_norm.weight", .columns = HEAD_WIDTH,
-                        .rows = ONE, .stored_as = ZERO_CENTRED},
-    [SL_ROLE_ATTENTION_OUT] = {"attn_output.weight", "self_attn.o_proj.weight",
-                               .columns = ATTENTION_OUTPUTS, .rows = HIDDEN},
-    [SL_ROLE_QKV] = {"attn_qkv.weight", "linear_attn.in_proj_qkv.weight", .columns = HIDDEN,
-                     .rows = CHANNELS},
-    [SL_ROLE_Z] = {"attn_gate.weight", "linear_attn.in_proj_z.weight", .columns = HIDDEN,
-                   .rows = GDN_OUTPUTS},
-    [SL_ROLE_A] = {"ssm_alpha.weight", "linear_attn.in_proj_a.weight", .columns = HIDDEN,
-                   .rows = VALUE_HEADS},
-    [SL_ROLE_B] = {"ssm_beta.weight", "linear_attn.in_proj_b.weight", .columns = HIDDEN,
-                   .rows = VALUE_HEADS},
-    [SL_ROLE_CONV] = {"ssm_conv1d.weight", "linear_attn.conv1d.weight", .columns = TAPS,
-                      .rows = CHANNELS},
-    [SL_ROLE_DECAY_RATE] = {"ssm_a", "linear_attn.A_log", .columns = VALUE_HEADS, .rows = ONE,
-                            .stored_as = NEGATED_LOG},
-    [SL_ROLE_DT_BIAS] = {"ssm_dt.bias", "linear_attn.dt_bias", .columns = VALUE_HEADS, .rows = ONE,
-                         .other_gguf = "ssm_dt"},
-    [SL_ROLE_GDN_NORM] = {"ssm_norm.weight", "linear_attn.norm.weight", .columns = VALUE_WIDTH,
-                          .rows = ONE},
-    [SL_ROLE_GDN_OUT] = {"ssm_out.weight", "linear_attn.out_proj.weight", .columns = GDN_OUTPUTS,
-                         .rows = HIDDEN},
-};
-
 enum { DESCRIPTION_BYTES = 384 };
-
-#define FROM(setting) (1u << SL_SET_##setting)
-
-static extent extent_of(const sl_shape *shape, extent_kind kind) {
-    const unsigned values = FROM(VALUE_HEADS) | FROM(VALUE_WIDTH);
-    const extent extents[EXTENT_COUNT] = {
-        [ONE] = {1, 0},
-        [HIDDEN] = {shape->hidden, FROM(HIDDEN)},
-        [FFN] = {shape->ffn, FROM(FFN)},
-        [VOCABULARY] = {shape->vocabulary, FROM(VOCABULARY)},
-        [HEAD_WIDTH] = {shape->attention.width, FROM(HEAD_WIDTH)},
-        [QUERIES] = {sl_attention_queries(shape), FROM(HEADS) | FROM(HEAD_WIDTH)},
-        [KEYS] = {sl_attention_keys(shape), FROM(KV_HEADS) | FROM(HEAD_WIDTH)},
-        [ATTENTION_OUTPUTS] = {sl_attention_outputs(shape), FROM(HEADS) | FROM(HEAD_WIDTH)},
-        [VALUE_HEADS] = {shape->gdn.value_heads, FROM(VALUE_HEADS)},
-        [VALUE_WIDTH] = {shape->gdn.value_width, FROM(VALUE_WIDTH)},
-        [CHANNELS] = {sl_gdn_channels(shape), FROM(KEY_HEADS) | FROM(KEY_WIDTH) | values},
-        [GDN_OUTPUTS] = {sl_gdn_outputs(shape), values},
-        [TAPS] = {GDN_CONV_TAPS, FROM(CONV_TAPS)},
-    };
-    return extents[kind];
-}
-
-static bool is_folder(const sl_binder *binder) {
-    return sl_source_format_of(binder->source) == SL_SOURCE_FOLDER;
-}
-
-/* A checkpoint that has, or once had, a vision tower nests its language model one level deeper. */
-static const char *folder_root(const sl_source *source) {
-    return sl_source_tensor(source, "model.language_model.embed_tokens.weight")
-               ? "model.language_model."
-               : "model.";
-}
-
-static const sl_stored_tensor *find_spelling(const sl_binder *binder, const char *root,
-                                             const char *spelling, char name[SL_MAX_TENSOR_NAME]) {
-    if (binder->layer == SL_NO_LAYER)
-        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%s%s", root, spelling);
-    else
-        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%s%s.%d.%s", root,
-                       is_folder(binder) ? "layers" : "blk", binder->layer, spelling);
-    return sl_source_tensor(binder->source, name);
-}
-
-/* Without such a tensor, `name` is what it is usually called. */
-static const sl_stored_tensor *find(const sl_binder *binder, sl_role role,
-                                    char name[SL_MAX_TENSOR_NAME]) {
-    const role_info *info = &roles[role];
-    if (is_folder(binder))
-        return find_spelling(binder, role == SL_ROLE_HEAD ? "" : folder_root(binder->source),
-                             info->folder, name);
-    const sl_stored_tensor *tensor =
-        info->other_gguf ? find_spelling(binder, "", info->other_gguf, name) : NULL;
-    return tensor ? tensor : find_spelling(binder, "", info->gguf, name);
-}
 
 bool sl_binder_has(const sl_binder *binder, sl_role role) {
     char name[SL_MAX_TENSOR_NAME];
-    return find(binder, role, name) != NULL;
+    return sl_find_role(binder->source, role, binder->place, name) != NULL;
 }
 
 static sluice_status report_missing(const sl_binder *binder, const char *name) {
     const char *path = sl_source_path(binder->source);
-    if (binder->layer == SL_NO_LAYER)
+    int layer = binder->place.layer;
+    if (layer == SL_NO_LAYER)
         return sl_fail(binder->error, SLUICE_ERR_FORMAT, "%s: tensor %s is missing", path, name);
     const sl_config *config = binder->config;
     return sl_fail(binder->error, SLUICE_ERR_FORMAT,
                    "%s: tensor %s is missing; %s gives %d layers, and layer %d should be %s", path,
-                   name, config->keys[SL_SET_LAYERS], sl_config_get(config, SL_SET_LAYERS),
-                   binder->layer, config->is_gdn[binder->layer] ? "Gated DeltaNet" : "attention");
+                   name, config->keys[SL_SET_LAYERS], sl_config_get(config, SL_SET_LAYERS), layer,
+                   config->is_gdn[layer] ? "Gated DeltaNet" : "attention");
+}
+
+static sluice_status report_type(const sl_binder *binder, const sl_stored_tensor *tensor) {
+    sl_type last =
+        sl_source_format_of(binder->source) == SL_SOURCE_FOLDER ? SL_BF16 : SL_TYPE_COUNT - 1;
+    char known[DESCRIPTION_BYTES];
+    int used = 0;
+    for (sl_type type = 0; type < last; type++)
+        used += snprintf(known + used, sizeof known - (size_t)used, "%s%s", used ? ", " : "",
+                         sl_types[type].name);
+    return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                   "%s: tensor %s has type %s, which is not supported; use a model in %s or %s",
+                   tensor->file, tensor->name, tensor->type_name, known, sl_types[last].name);
 }
 
 /* Dimensions of 1 change no layout, and the formats differ in which they keep. */
-static bool has_shape(const sl_stored_tensor *tensor, int columns, int rows) {
-    uint64_t wanted[] = {(uint64_t)columns, (uint64_t)rows};
-    size_t next = columns == 1;
-    for (int i = 0; i < tensor->rank; i++) {
-        if (tensor->dims[i] == 1) continue;
-        if (next == SL_COUNT(wanted) || tensor->dims[i] != wanted[next++]) return false;
+static bool has_shape(const sl_stored_tensor *tensor, const sl_role_shape *wanted) {
+    for (int own = 0, other = 0;; own++, other++) {
+        while (own < tensor->rank && tensor->dims[own] == 1) own++;
+        while (other < SL_ROLE_RANK && wanted->sizes[other] == 1) other++;
+        if (own == tensor->rank || other == SL_ROLE_RANK)
+            return own == tensor->rank && other == SL_ROLE_RANK;
+        if (tensor->dims[own] != (uint64_t)wanted->sizes[other]) return false;
     }
-    return next == SL_COUNT(wanted) || (next == 1 && rows == 1);
 }
 
 static void describe_settings(const sl_config *config, unsigned settings,
@@ -179,34 +60,42 @@ static void describe_settings(const sl_config *config, unsigned settings,
                          used ? ", " : "", config->keys[setting], sl_config_get(config, setting));
 }
 
+/* Outermost first, as in "rows x columns". */
+static void describe_dims(const uint64_t *dims, int rank, char text[DESCRIPTION_BYTES]) {
+    (void)snprintf(text, DESCRIPTION_BYTES, "1");
+    for (int i = rank - 1, used = 0; i >= 0; i--)
+        used += snprintf(text + used, (size_t)(DESCRIPTION_BYTES - used), "%s%" PRIu64,
+                         used ? " x " : "", dims[i]);
+}
+
 static sluice_status report_shape(const sl_binder *binder, const sl_stored_tensor *tensor,
-                                  extent columns, extent rows) {
-    char found[DESCRIPTION_BYTES] = "1", settings[DESCRIPTION_BYTES];
-    for (int i = tensor->rank - 1, used = 0; i >= 0; i--)
-        used += snprintf(found + used, sizeof found - (size_t)used, "%s%" PRIu64, used ? " x " : "",
-                         tensor->dims[i]);
-    describe_settings(binder->config, columns.settings | rows.settings, settings);
+                                  const sl_role_shape *shape) {
+    uint64_t dims[SL_ROLE_RANK];
+    unsigned causes = 0;
+    for (int i = 0; i < SL_ROLE_RANK; i++) {
+        dims[i] = (uint64_t)shape->sizes[i];
+        causes |= shape->settings[i];
+    }
+    char found[DESCRIPTION_BYTES], wanted[DESCRIPTION_BYTES], settings[DESCRIPTION_BYTES];
+    describe_dims(tensor->dims, tensor->rank, found);
+    describe_dims(dims, shape->settings[SL_MATRICES] ? SL_ROLE_RANK : SL_MATRICES, wanted);
+    describe_settings(binder->config, causes, settings);
     return sl_fail(binder->error, SLUICE_ERR_FORMAT,
-                   "%s: tensor %s is %s, but should be %d x %d according to %s", tensor->file,
-                   tensor->name, found, rows.size, columns.size, settings);
+                   "%s: tensor %s is %s, but should be %s according to %s", tensor->file,
+                   tensor->name, found, wanted, settings);
 }
 
 static sluice_status bind_tensor(sl_binder *binder, sl_role role, const sl_stored_tensor **stored,
                                  sl_tensor *tensor) {
-    extent columns = extent_of(binder->shape, roles[role].columns);
-    extent rows = extent_of(binder->shape, roles[role].rows);
-    *tensor = (sl_tensor){.rows = rows.size, .columns = columns.size};
+    sl_role_shape shape = sl_shape_of_role(role, binder->shape);
+    *tensor = (sl_tensor){.rows = shape.sizes[SL_ROWS], .columns = shape.sizes[SL_COLUMNS]};
 
     char name[SL_MAX_TENSOR_NAME];
-    const sl_stored_tensor *found = *stored = find(binder, role, name);
+    const sl_stored_tensor *found = *stored =
+        sl_find_role(binder->source, role, binder->place, name);
     if (!found) return report_missing(binder, name);
-    if (!found->decodable)
-        return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
-                       "%s: tensor %s has type %s, which is not supported; use a model in F32, "
-                       "F16, BF16, Q8_0, Q4_K, Q5_K or Q6_K",
-                       found->file, name, found->type_name);
-    if (!has_shape(found, columns.size, rows.size))
-        return report_shape(binder, found, columns, rows);
+    if (!found->decodable) return report_type(binder, found);
+    if (!has_shape(found, &shape)) return report_shape(binder, found, &shape);
 
     size_t count;
     binder->bound[found - sl_source_tensors(binder->source, &count)] = true;
@@ -221,16 +110,28 @@ sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack) {
     SL_TRY(bind_tensor(binder, role, &stored, part));
     if (part->columns % SL_WIDTH_UNIT == 0) return SLUICE_OK;
     char settings[DESCRIPTION_BYTES];
-    describe_settings(binder->config, extent_of(binder->shape, roles[role].columns).settings,
+    describe_settings(binder->config, sl_shape_of_role(role, binder->shape).settings[SL_COLUMNS],
                       settings);
     return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
                    "%s: tensor %s has %d columns (%s); only multiples of %d are supported",
                    stored->file, stored->name, part->columns, settings, SL_WIDTH_UNIT);
 }
 
-static float undo(convention stored_as, float value) {
-    if (stored_as == ZERO_CENTRED) return 1 + value;
-    return stored_as == NEGATED_LOG ? -expf(value) : value;
+sluice_status sl_bind_like(sl_binder *binder, sl_role role, const sl_tensor *first,
+                           const void **data) {
+    const sl_stored_tensor *stored;
+    sl_tensor tensor;
+    SL_TRY(bind_tensor(binder, role, &stored, &tensor));
+    *data = tensor.data;
+    if (tensor.type == first->type) return SLUICE_OK;
+    return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                   "%s: tensor %s has type %s, but the first expert's has %s; they must be alike",
+                   stored->file, stored->name, stored->type_name, sl_types[first->type].name);
+}
+
+static float undo(sl_convention stored_as, float value) {
+    if (stored_as == SL_ZERO_CENTRED) return 1 + value;
+    return stored_as == SL_NEGATED_LOG ? -expf(value) : value;
 }
 
 sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values) {
@@ -242,8 +143,8 @@ sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values) {
     if (!vector) return sl_out_of_memory(binder->error);
     sl_decode_values(tensor.type, tensor.data, count, vector);
 
-    convention stored_as =
-        is_folder(binder) && binder->config->hybrid ? roles[role].stored_as : PLAIN;
+    bool plain = sl_source_format_of(binder->source) == SL_SOURCE_GGUF || !binder->config->hybrid;
+    sl_convention stored_as = plain ? SL_PLAIN : sl_convention_of_role(role);
     for (size_t i = 0; i < count; i++) {
         vector[i] = undo(stored_as, vector[i]);
         if (!isfinite(vector[i]))
@@ -284,10 +185,9 @@ sluice_status sl_binder_finish(const sl_binder *binder) {
     const sl_stored_tensor *tensors = sl_source_tensors(binder->source, &count);
     for (size_t i = 0; i < count; i++)
         if (!binder->bound[i] && !is_outside_trunk(config, tensors[i].name))
-            return sl_fail(
-                binder->error, SLUICE_ERR_UNSUPPORTED,
-                "%s: tensor %s has no place in a dense %s model whose %s gives %d layers",
-                tensors[i].file, tensors[i].name, config->architecture, config->keys[SL_SET_LAYERS],
-                sl_config_get(config, SL_SET_LAYERS));
+            return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                           "%s: tensor %s has no place in a %s model whose %s gives %d layers",
+                           tensors[i].file, tensors[i].name, config->architecture,
+                           config->keys[SL_SET_LAYERS], sl_config_get(config, SL_SET_LAYERS));
     return SLUICE_OK;
 }

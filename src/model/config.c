@@ -1,5 +1,7 @@
 #include "model/config.h"
 
+#include "base/sizes.h"
+
 #include <math.h>
 
 /* Well above every published model. They keep the widest row between stages below 2^19 values, so
@@ -7,6 +9,7 @@
 enum {
     MAX_HIDDEN = 1 << 15,
     MAX_FFN = 1 << 16,
+    MAX_EXPERT_WIDTH = 1 << 14,
     MAX_VOCABULARY = 1 << 20,
     MAX_CONTEXT = 1 << 24,
     MAX_HEADS = 256
@@ -33,7 +36,31 @@ static const struct {
     [SL_SET_KEY_WIDTH] = {1, SL_MAX_HEAD_WIDTH, false},
     [SL_SET_VALUE_WIDTH] = {1, SL_MAX_HEAD_WIDTH, false},
     [SL_SET_CONV_TAPS] = {GDN_CONV_TAPS, GDN_CONV_TAPS, false},
+    [SL_SET_EXPERTS] = {1, SL_MAX_EXPERTS, false},
+    [SL_SET_USED_EXPERTS] = {1, SL_MAX_USED_EXPERTS, false},
+    [SL_SET_EXPERT_WIDTH] = {SL_WIDTH_UNIT, MAX_EXPERT_WIDTH, false},
 };
+
+static const struct {
+    const char *name;
+    bool hybrid, has_experts;
+} architectures[] = {
+    {"qwen35", true, false},
+    {"qwen35moe", true, true},
+    {"qwen3", false, false},
+    {"qwen3moe", false, true},
+};
+
+bool sl_config_set_architecture(sl_config *config, sl_string name) {
+    for (size_t i = 0; i < SL_COUNT(architectures); i++) {
+        if (!sl_string_is(name, architectures[i].name)) continue;
+        config->architecture = architectures[i].name;
+        config->hybrid = architectures[i].hybrid;
+        config->has_experts = architectures[i].has_experts;
+        return true;
+    }
+    return false;
+}
 
 sluice_status sl_config_set(sl_config *config, sl_setting setting, const char *key, double value,
                             sluice_error *error) {
@@ -104,6 +131,16 @@ static sluice_status shape_gdn(const sl_config *config, sl_shape *shape, sluice_
     return require_multiple(config, SL_SET_VALUE_HEADS, SL_SET_KEY_HEADS, error);
 }
 
+static sluice_status shape_experts(const sl_config *config, sl_shape *shape, sluice_error *error) {
+    shape->experts.count = sl_config_get(config, SL_SET_EXPERTS);
+    shape->experts.used = sl_config_get(config, SL_SET_USED_EXPERTS);
+    shape->experts.width = sl_config_get(config, SL_SET_EXPERT_WIDTH);
+    if (shape->experts.used <= shape->experts.count) return SLUICE_OK;
+    return sl_config_fail(config, error, SLUICE_ERR_FORMAT, "%s = %d is more than %s = %d",
+                          config->keys[SL_SET_USED_EXPERTS], shape->experts.used,
+                          config->keys[SL_SET_EXPERTS], shape->experts.count);
+}
+
 sluice_status sl_config_shape(const sl_config *config, sl_shape *shape, sluice_error *error) {
     int gdn_layers = sl_config_gdn_layers(config);
     *shape = (sl_shape){
@@ -116,5 +153,6 @@ sluice_status sl_config_shape(const sl_config *config, sl_shape *shape, sluice_e
         .norm_epsilon = (float)config->values[SL_SET_EPSILON],
     };
     SL_TRY(shape_attention(config, shape, error));
+    SL_TRY(shape_experts(config, shape, error));
     return gdn_layers ? shape_gdn(config, shape, error) : SLUICE_OK;
 }

@@ -11,7 +11,7 @@ enum { SL_MAX_LAYERS = 1024, SL_MAX_KEY = 64, SL_DEFAULT_ATTENTION_INTERVAL = 4 
 typedef enum {
     SL_SET_LAYERS, /* of the trunk, once the configuration has been read */
     SL_SET_HIDDEN,
-    SL_SET_FFN,
+    SL_SET_FFN, /* dense, or of the shared expert */
     SL_SET_VOCABULARY,
     SL_SET_CONTEXT,
     SL_SET_EPSILON,
@@ -26,6 +26,9 @@ typedef enum {
     SL_SET_KEY_WIDTH,
     SL_SET_VALUE_WIDTH,
     SL_SET_CONV_TAPS,
+    SL_SET_EXPERTS,
+    SL_SET_USED_EXPERTS,
+    SL_SET_EXPERT_WIDTH,
     SL_SETTING_COUNT
 } sl_setting;
 
@@ -38,7 +41,8 @@ typedef struct {
 typedef struct {
     const char *file; /* that holds the settings, for messages */
     const char *architecture;
-    bool hybrid; /* qwen35: GDN layers, gated attention and, in a folder, zero-centred norms */
+    bool hybrid;      /* GDN layers, gated attention and, in a folder, zero-centred norms */
+    bool has_experts; /* in every layer; a hybrid's have a shared expert beside them */
     bool head_may_be_tied;
     gdn_pairing pairing;
     int mtp_layers; /* whose tensors are present */
@@ -54,6 +58,9 @@ typedef struct {
 sluice_status sl_config_from_gguf(const sl_source *source, sl_config *config, sluice_error *error);
 sluice_status sl_config_from_folder(const sl_source *source, sl_config *config,
                                     sluice_error *error);
+
+/* Takes a name as GGUF spells it. False when Sluice has no such architecture. */
+bool sl_config_set_architecture(sl_config *config, sl_string name);
 
 /* Checks `value` against the setting's limits. NaN stands for anything that is not a number. */
 sluice_status sl_config_set(sl_config *config, sl_setting setting, const char *key, double value,

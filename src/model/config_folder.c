@@ -7,16 +7,19 @@
 
 static const double DEFAULT_ROTARY_FRACTION = 0.25;
 
+static const struct {
+    const char *model_type, *architecture;
+} model_types[] = {
+    {"qwen3_5", "qwen35"},        {"qwen3_5_text", "qwen35"},
+    {"qwen3_5_moe", "qwen35moe"}, {"qwen3_5_moe_text", "qwen35moe"},
+    {"qwen3", "qwen3"},           {"qwen3_moe", "qwen3moe"},
+};
+
 static const sl_setting_key common_keys[] = {
-    {SL_SET_LAYERS, "num_hidden_layers"},
-    {SL_SET_HIDDEN, "hidden_size"},
-    {SL_SET_FFN, "intermediate_size"},
-    {SL_SET_VOCABULARY, "vocab_size"},
-    {SL_SET_CONTEXT, "max_position_embeddings"},
-    {SL_SET_EPSILON, "rms_norm_eps"},
-    {SL_SET_HEADS, "num_attention_heads"},
-    {SL_SET_KV_HEADS, "num_key_value_heads"},
-    {SL_SET_HEAD_WIDTH, "head_dim"},
+    {SL_SET_LAYERS, "num_hidden_layers"},     {SL_SET_HIDDEN, "hidden_size"},
+    {SL_SET_VOCABULARY, "vocab_size"},        {SL_SET_CONTEXT, "max_position_embeddings"},
+    {SL_SET_EPSILON, "rms_norm_eps"},         {SL_SET_HEADS, "num_attention_heads"},
+    {SL_SET_KV_HEADS, "num_key_value_heads"}, {SL_SET_HEAD_WIDTH, "head_dim"},
 };
 
 static const sl_setting_key gdn_keys[] = {
@@ -65,21 +68,24 @@ static sluice_status refuse(const reader *in, const char *key, const char *featu
                           "%s asks for %s, which is not supported", key, feature);
 }
 
+static sluice_status read_setting(const reader *in, sl_setting setting, const char *key) {
+    double value = number_or(member(in->text, key), NAN);
+    return sl_config_set(in->config, setting, key, value, in->error);
+}
+
 static sluice_status read_settings(const reader *in, const sl_setting_key *keys, size_t count) {
-    for (const sl_setting_key *row = keys; row < keys + count; row++)
-        SL_TRY(sl_config_set(in->config, row->setting, row->key,
-                             number_or(member(in->text, row->key), NAN), in->error));
+    for (size_t i = 0; i < count; i++) SL_TRY(read_setting(in, keys[i].setting, keys[i].key));
     return SLUICE_OK;
 }
 
 static sluice_status read_architecture(const reader *in) {
-    const char *type = text_or(member(in->whole, "model_type"), "");
-    in->config->hybrid = equal(type, "qwen3_5") || equal(type, "qwen3_5_text");
-    in->config->architecture = in->config->hybrid ? "qwen35" : "qwen3";
-    if (in->config->hybrid || equal(type, "qwen3")) return SLUICE_OK;
+    const char *type = text_or(member(in->whole, "model_type"), ""), *name = "";
+    for (size_t i = 0; i < SL_COUNT(model_types); i++)
+        if (equal(type, model_types[i].model_type)) name = model_types[i].architecture;
+    if (sl_config_set_architecture(in->config, (sl_string){name, strlen(name)})) return SLUICE_OK;
     return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
-                          "model_type \"%.64s\" is not a supported architecture; Sluice runs the "
-                          "dense models qwen3_5, qwen3_5_text and qwen3",
+                          "model_type \"%.64s\" is not a supported architecture; Sluice runs "
+                          "qwen3_5, qwen3_5_moe, their _text forms, qwen3 and qwen3_moe",
                           type);
 }
 
@@ -97,6 +103,34 @@ static sluice_status refuse_variants(const reader *in) {
     const char *activation = text_or(member(in->text, "hidden_act"), "silu");
     if (equal(activation, "silu") || equal(activation, "swish")) return SLUICE_OK;
     return refuse(in, "hidden_act", activation);
+}
+
+static sluice_status refuse_other_mixtures(const reader *in) {
+    static const char norm_key[] = "norm_topk_prob", dense_key[] = "mlp_only_layers",
+                      step_key[] = "decoder_sparse_step";
+    const json_t *norm = member(in->text, norm_key), *dense = member(in->text, dense_key);
+    /* Only Qwen3 needs the key: without it, transformers does not normalize. */
+    if (norm ? !json_is_true(norm) : !in->config->hybrid)
+        return sl_config_fail(
+            in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+            "%s is not true; expert weights that do not sum to 1 are not supported", norm_key);
+    if (dense && (!json_is_array(dense) || json_array_size(dense)))
+        return refuse(in, dense_key, "a mix of dense and expert layers");
+    if (number_or(member(in->text, step_key), 1) != 1)
+        return refuse(in, step_key, "a mix of dense and expert layers");
+    return SLUICE_OK;
+}
+
+static sluice_status read_feed_forward(const reader *in) {
+    static const char newer_key[] = "num_local_experts";
+    if (!in->config->has_experts) return read_setting(in, SL_SET_FFN, "intermediate_size");
+    SL_TRY(refuse_other_mixtures(in));
+    SL_TRY(
+        read_setting(in, SL_SET_EXPERTS, member(in->text, newer_key) ? newer_key : "num_experts"));
+    SL_TRY(read_setting(in, SL_SET_USED_EXPERTS, "num_experts_per_tok"));
+    SL_TRY(read_setting(in, SL_SET_EXPERT_WIDTH, "moe_intermediate_size"));
+    if (!in->config->hybrid) return SLUICE_OK;
+    return read_setting(in, SL_SET_FFN, "shared_expert_intermediate_size");
 }
 
 /* Older files keep the base and the fraction beside the other keys, and call the group
@@ -154,6 +188,7 @@ static sluice_status read_config(const reader *in) {
     SL_TRY(read_architecture(in));
     SL_TRY(refuse_variants(in));
     SL_TRY(read_settings(in, common_keys, SL_COUNT(common_keys)));
+    SL_TRY(read_feed_forward(in));
     SL_TRY(read_rope(in));
     SL_TRY(read_layer_kinds(in));
     if (!sl_config_gdn_layers(in->config)) return SLUICE_OK;

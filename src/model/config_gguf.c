@@ -5,12 +5,13 @@
 #include <math.h>
 #include <string.h>
 
-enum { QUOTED_BYTES = 64 };
+enum { QUOTED_BYTES = 64, SOFTMAX_GATING = 1 };
+
+typedef enum { COLUMNS, ROWS } dimension;
 
 static const sl_setting_key common_keys[] = {
     {SL_SET_LAYERS, "block_count"},
     {SL_SET_HIDDEN, "embedding_length"},
-    {SL_SET_FFN, "feed_forward_length"},
     {SL_SET_CONTEXT, "context_length"},
     {SL_SET_EPSILON, "attention.layer_norm_rms_epsilon"},
     {SL_SET_HEADS, "attention.head_count"},
@@ -57,15 +58,17 @@ static double number_or(sl_value value, double fallback) {
     return number;
 }
 
+static sluice_status read_setting(const reader *in, sl_setting setting, const char *name) {
+    entry found = look_up(in, name);
+    double number = number_or(found.value, NAN);
+    if (found.value.count && isnan(number))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                              "%s must be the same number in every layer", found.key);
+    return sl_config_set(in->config, setting, found.key, number, in->error);
+}
+
 static sluice_status read_settings(const reader *in, const sl_setting_key *keys, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        entry found = look_up(in, keys[i].key);
-        double number = number_or(found.value, NAN);
-        if (found.value.count && isnan(number))
-            return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
-                                  "%s must be the same number in every layer", found.key);
-        SL_TRY(sl_config_set(in->config, keys[i].setting, found.key, number, in->error));
-    }
+    for (size_t i = 0; i < count; i++) SL_TRY(read_setting(in, keys[i].setting, keys[i].key));
     return SLUICE_OK;
 }
 
@@ -75,12 +78,10 @@ static sluice_status read_architecture(const reader *in) {
     if (!sl_value_string(sl_source_value(in->source, key), &name))
         return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
                               "%s is missing or is not a string", key);
-    in->config->hybrid = sl_string_is(name, "qwen35");
-    in->config->architecture = in->config->hybrid ? "qwen35" : "qwen3";
-    if (sl_string_is(name, in->config->architecture)) return SLUICE_OK;
+    if (sl_config_set_architecture(in->config, name)) return SLUICE_OK;
     return sl_config_fail(
         in->config, in->error, SLUICE_ERR_UNSUPPORTED,
-        "architecture \"%.*s\" is not supported; Sluice runs the dense models qwen35 and qwen3",
+        "architecture \"%.*s\" is not supported; Sluice runs qwen35, qwen35moe, qwen3 and qwen3moe",
         (int)SL_MIN(name.size, QUOTED_BYTES), name.data);
 }
 
@@ -110,14 +111,47 @@ static sluice_status read_rotary_width(const reader *in) {
     return sl_config_set(in->config, SL_SET_ROTARY_WIDTH, found.key, width, in->error);
 }
 
-static sluice_status read_vocabulary(const reader *in) {
-    static const char name[] = "token_embd.weight";
-    const sl_stored_tensor *table = sl_source_tensor(in->source, name);
-    if (!table || table->rank < 2)
+static sluice_status read_dimension(const reader *in, sl_setting setting, const char *name,
+                                    dimension which) {
+    const sl_stored_tensor *tensor = sl_source_tensor(in->source, name);
+    if (!tensor || tensor->rank < 2)
         return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
                               "tensor %s is missing or is not a matrix", name);
-    return sl_config_set(in->config, SL_SET_VOCABULARY, "the row count of token_embd.weight",
-                         (double)table->dims[1], in->error);
+    char key[SL_MAX_KEY];
+    (void)snprintf(key, sizeof key, "the %s count of %s", which == ROWS ? "row" : "column", name);
+    return sl_config_set(in->config, setting, key, (double)tensor->dims[which], in->error);
+}
+
+/* The widths of experts are optional keys, and Ollama's qwen3moe files lack them. */
+static sluice_status read_width(const reader *in, sl_setting setting, const char *name,
+                                const char *down_tensor) {
+    if (look_up(in, name).value.data) return read_setting(in, setting, name);
+    return read_dimension(in, setting, down_tensor, COLUMNS);
+}
+
+static sluice_status refuse_other_routers(const reader *in) {
+    static const char unnormalized[] = "a router whose weights do not sum to 1";
+    SL_TRY(refuse_unless(in, "expert_gating_func", SOFTMAX_GATING, "a router without softmax"));
+    SL_TRY(refuse_unless(in, "expert_group_count", 1, "routing by groups"));
+    SL_TRY(refuse_unless(in, "expert_weights_scale", 1, unnormalized));
+    SL_TRY(refuse_unless(in, "expert_weights_norm", true, unnormalized));
+    return refuse_unless(in, "norm_top_k_prob", true, unnormalized);
+}
+
+/* Beside experts, feed_forward_length is absent, 0 or the width of layers that do not exist. */
+static sluice_status read_feed_forward(const reader *in) {
+    if (!in->config->has_experts) {
+        SL_TRY(refuse_unless(in, "expert_count", 0, "a dense architecture with experts"));
+        return read_setting(in, SL_SET_FFN, "feed_forward_length");
+    }
+    SL_TRY(refuse_other_routers(in));
+    SL_TRY(read_setting(in, SL_SET_EXPERTS, "expert_count"));
+    SL_TRY(read_setting(in, SL_SET_USED_EXPERTS, "expert_used_count"));
+    SL_TRY(read_width(in, SL_SET_EXPERT_WIDTH, "expert_feed_forward_length",
+                      "blk.0.ffn_down_exps.weight"));
+    if (!in->config->hybrid) return SLUICE_OK;
+    return read_width(in, SL_SET_FFN, "expert_shared_feed_forward_length",
+                      "blk.0.ffn_down_shexp.weight");
 }
 
 static bool block_has(const reader *in, int block, const char *role) {
@@ -176,7 +210,7 @@ static sluice_status read_gdn(const reader *in) {
     in->config->pairing = reordered ? GDN_PAIRING_TILED : GDN_PAIRING_GROUPED;
     SL_TRY(read_settings(in, gdn_keys, SL_COUNT(gdn_keys)));
     double outputs = number_or(look_up(in, "ssm.inner_size").value, NAN);
-    return sl_config_set(in->config, SL_SET_VALUE_WIDTH, "qwen35.ssm.inner_size per value head",
+    return sl_config_set(in->config, SL_SET_VALUE_WIDTH, "ssm.inner_size per value head",
                          outputs / in->config->values[SL_SET_VALUE_HEADS], in->error);
 }
 
@@ -184,13 +218,13 @@ sluice_status sl_config_from_gguf(const sl_source *source, sl_config *config, sl
     const reader in = {source, config, error};
     config->head_may_be_tied = true;
     SL_TRY(read_architecture(&in));
-    SL_TRY(refuse_unless(&in, "expert_count", 0, "a mixture of experts"));
     SL_TRY(refuse_unless(&in, "attention.sliding_window", 0, "a sliding window"));
     SL_TRY(refuse_unless(&in, "attention.causal", true, "attention to later tokens"));
     SL_TRY(refuse_rope_scaling(&in));
     SL_TRY(read_settings(&in, common_keys, SL_COUNT(common_keys)));
     SL_TRY(read_rotary_width(&in));
-    SL_TRY(read_vocabulary(&in));
+    SL_TRY(read_dimension(&in, SL_SET_VOCABULARY, "token_embd.weight", ROWS));
+    SL_TRY(read_feed_forward(&in));
     if (!config->hybrid) return SLUICE_OK;
     separate_mtp(&in);
     SL_TRY(read_layer_kinds(&in));

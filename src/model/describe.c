@@ -1,6 +1,6 @@
 #include "model/describe.h"
 
-#include "model/binder.h"
+#include "model/bind_experts.h"
 #include "weights/file.h"
 
 #include <stdlib.h>
@@ -27,15 +27,22 @@ static sluice_status bind_attention(sl_binder *binder, sl_layer_weights *layer) 
     return sl_bind_matrix(binder, SL_ROLE_ATTENTION_OUT, &layer->output);
 }
 
-static sluice_status bind_layer(sl_binder *binder, sl_layer_weights *layer) {
-    layer->is_gdn = binder->config->is_gdn[binder->layer];
+static sluice_status bind_feed_forward(sl_binder *binder, sl_layer_weights *layer) {
+    bool shared = binder->config->has_experts;
     layer->gate_up.gated = true;
+    SL_TRY(
+        sl_bind_matrix(binder, shared ? SL_ROLE_SHARED_GATE : SL_ROLE_FFN_GATE, &layer->gate_up));
+    SL_TRY(sl_bind_matrix(binder, shared ? SL_ROLE_SHARED_UP : SL_ROLE_FFN_UP, &layer->gate_up));
+    return sl_bind_matrix(binder, shared ? SL_ROLE_SHARED_DOWN : SL_ROLE_FFN_DOWN, &layer->down);
+}
+
+static sluice_status bind_layer(sl_binder *binder, sl_layer_weights *layer) {
+    layer->is_gdn = binder->config->is_gdn[binder->place.layer];
     SL_TRY(sl_bind_vector(binder, SL_ROLE_MIXER_NORM, &layer->mixer_norm));
     SL_TRY(layer->is_gdn ? bind_gdn(binder, layer) : bind_attention(binder, layer));
     SL_TRY(sl_bind_vector(binder, SL_ROLE_FFN_NORM, &layer->ffn_norm));
-    SL_TRY(sl_bind_matrix(binder, SL_ROLE_FFN_GATE, &layer->gate_up));
-    SL_TRY(sl_bind_matrix(binder, SL_ROLE_FFN_UP, &layer->gate_up));
-    return sl_bind_matrix(binder, SL_ROLE_FFN_DOWN, &layer->down);
+    if (binder->config->has_experts) SL_TRY(sl_bind_experts(binder, layer));
+    return binder->shape->ffn ? bind_feed_forward(binder, layer) : SLUICE_OK;
 }
 
 /* Some tied checkpoints store the table twice, and one copy is enough. Where the two differ the
@@ -52,12 +59,14 @@ static sluice_status bind_head(sl_binder *binder, sl_weights *weights) {
 }
 
 static sluice_status bind_model(sl_binder *binder, sl_weights *weights) {
-    binder->layer = SL_NO_LAYER;
+    binder->place.layer = SL_NO_LAYER;
     SL_TRY(sl_bind_matrix(binder, SL_ROLE_EMBEDDING, &weights->embedding));
     SL_TRY(sl_bind_vector(binder, SL_ROLE_FINAL_NORM, &weights->final_norm));
     SL_TRY(bind_head(binder, weights));
-    for (binder->layer = 0; binder->layer < weights->layer_count; binder->layer++)
-        SL_TRY(bind_layer(binder, &weights->layers[binder->layer]));
+    for (int layer = 0; layer < weights->layer_count; layer++) {
+        binder->place.layer = layer;
+        SL_TRY(bind_layer(binder, &weights->layers[layer]));
+    }
     return sl_binder_finish(binder);
 }
 
@@ -107,6 +116,7 @@ void sl_weights_release(sl_weights *weights) {
         free(layer->gdn_norm);
         free(layer->q_norm);
         free(layer->k_norm);
+        sl_release_experts(layer);
     }
     free(weights->layers);
     free(weights->final_norm);

@@ -5,7 +5,7 @@
 #include "backend/backend.h"
 
 /* Vectors are fp32, with the format's conventions undone: a norm multiplies by its values as they
- * stand, and decay_rate is -exp(A_log). Matrices point into the mapped files. */
+ * stand, and decay_rate is -exp(A_log). Matrices point into the mapped files, except the router. */
 typedef struct {
     bool is_gdn;
     float *mixer_norm, *ffn_norm; /* [hidden] */

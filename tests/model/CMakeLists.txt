@@ -1,4 +1,4 @@
-foreach(format folder gguf)
-  sluice_test(describe_${format} SOURCES test_describe_${format}.c tiny.c
+foreach(name experts folder gguf)
+  sluice_test(describe_${name} SOURCES test_describe_${name}.c tiny.c
               LIBRARIES sluice_model test_drafts)
 endforeach()

@@ -4,26 +4,8 @@
 
 static const char PATH[] = ".";
 
-static json_t *text_config(const char *changes) {
-    json_t *config = draft(
-        "{'model_type': 'qwen3_5_text', 'num_hidden_layers': 2, 'max_position_embeddings': 512,"
-        " 'hidden_size': 32, 'intermediate_size': 160, 'vocab_size': 11, 'rms_norm_eps': 1e-6,"
-        " 'num_attention_heads': 4, 'num_key_value_heads': 2, 'head_dim': 16,"
-        " 'linear_num_key_heads': 3, 'linear_num_value_heads': 12, 'linear_key_head_dim': 5,"
-        " 'linear_value_head_dim': 8, 'linear_conv_kernel_dim': 4, 'tie_word_embeddings': true,"
-        " 'layer_types': ['linear_attention', 'full_attention'], 'attention_bias': false,"
-        " 'rope_scaling': null, 'rope_parameters':"
-        " {'rope_type': 'default', 'rope_theta': 10000000, 'partial_rotary_factor': 0.25}}");
-    return revise(config, changes);
-}
-
-static void save_folder(json_t *config, json_t *tensors) {
-    save("config.json", json_bytes(config));
-    save("model.safetensors", safetensors_bytes(tensors));
-}
-
 static void save_hybrid(const char *settings, const char *tensors) {
-    save_folder(text_config(settings), revise(tiny_folder_tensors(true, "model."), tensors));
+    save_folder(tiny_config(settings), revise(tiny_folder_tensors(true, "model."), tensors));
 }
 
 static described saved_hybrid(void) {
@@ -51,7 +33,7 @@ static void binds_a_text_model_in_each_spelling(void **state) {
 static void skips_the_vision_tower_and_mtp(void **state) {
     (void)state;
     json_t *config = json_pack("{s:s, s:b, s:o}", "model_type", "qwen3_5", "tie_word_embeddings",
-                               true, "text_config", text_config("{'tie_word_embeddings': null}"));
+                               true, "text_config", tiny_config("{'tie_word_embeddings': null}"));
     save_folder(config,
                 revise(tiny_folder_tensors(true, "model.language_model."),
                        "{'model.visual.patch_embed.proj.weight': ['F8_E4M3', 0, 2, 3, 2, 4, 4],"
@@ -63,7 +45,7 @@ static void skips_the_vision_tower_and_mtp(void **state) {
 
 static void leaves_the_norms_of_qwen3_alone(void **state) {
     (void)state;
-    save_folder(text_config("{'model_type': 'qwen3', 'layer_types': null}"),
+    save_folder(tiny_config("{'model_type': 'qwen3', 'layer_types': null}"),
                 tiny_folder_tensors(false, "model."));
     described model = described_at(PATH);
     assert_tiny(&model.weights, false, 0);
@@ -91,7 +73,7 @@ static void names_what_is_wrong(void **state) {
     (void)state;
     const sluice_status no = SLUICE_ERR_UNSUPPORTED, bad = SLUICE_ERR_FORMAT;
     const variant variants[] = {
-        {"{'model_type': 'qwen3_5_moe'}", NULL, no, "./config.json: model_type \"qwen3_5_moe\""},
+        {"{'model_type': 'qwen3_next'}", NULL, no, "./config.json: model_type \"qwen3_next\""},
         {"{'quantization_config': {'quant_method': 'fp8'}}", NULL, no, "a quantized checkpoint"},
         {"{'attention_bias': true}", NULL, no, "attention_bias"},
         {"{'use_sliding_window': true}", NULL, no, "a sliding window"},
@@ -111,7 +93,8 @@ static void names_what_is_wrong(void **state) {
         {"{'linear_key_head_dim': 6}", NULL, bad, "linear_key_head_dim = 6"},
         {"{'num_hidden_layers': 1}", NULL, no, "whose num_hidden_layers gives 1 layers"},
         {NULL, "{'model.norm.weight': ['F8_E4M3', 0, 32]}", no,
-         "model.norm.weight has type F8_E4M3"},
+         "model.norm.weight has type F8_E4M3, which is not supported; use a model in F32, F16 or "
+         "BF16"},
         {NULL, "{'model.layers.0.linear_attn.A_log': ['F32', 100, 12]}", bad,
          "A_log gives a value that is not finite"},
     };
@@ -124,7 +107,7 @@ static void names_what_is_wrong(void **state) {
 static void names_the_file_that_a_folder_lacks(void **state) {
     (void)state;
     assert_describe_fails(PATH, &(variant){.status = SLUICE_ERR_IO, .words = "has no config.json"});
-    save("config.json", json_bytes(text_config(NULL)));
+    save("config.json", json_bytes(tiny_config(NULL)));
     assert_describe_fails(
         PATH, &(variant){.status = SLUICE_ERR_IO, .words = "has neither model.safetensors"});
 }

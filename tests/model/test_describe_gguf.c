@@ -7,19 +7,11 @@ enum { MUTATED_FILES = 3000 };
 
 static const char PATH[] = "tiny.gguf";
 static const char MTP_BLOCK[] =
-    "{'blk.2.attn_norm.weight': ['F32', 0, 32], 'blk.2.nextn.eh_proj.weight': [23, 0, 32, 64]}";
+    "{'blk.2.attn_norm.weight': ['F32', 0, 32], 'blk.2.nextn.eh_proj.weight': [16, 0, 32, 64]}";
 
 static sl_buffer hybrid_bytes(const char *settings, const char *tensors) {
-    json_t *metadata = draft(
-        "{'general.architecture': 'qwen35', 'qwen35.block_count': 2, 'qwen35.context_length': 512,"
-        " 'qwen35.embedding_length': 32, 'qwen35.feed_forward_length': 160,"
-        " 'qwen35.attention.head_count': 4, 'qwen35.attention.head_count_kv': 2,"
-        " 'qwen35.attention.key_length': 16, 'qwen35.attention.layer_norm_rms_epsilon': 1e-6,"
-        " 'qwen35.rope.freq_base': 1e7, 'qwen35.rope.dimension_count': 4,"
-        " 'qwen35.ssm.conv_kernel': 4, 'qwen35.ssm.state_size': 5, 'qwen35.ssm.group_count': 3,"
-        " 'qwen35.ssm.time_step_rank': 12, 'qwen35.ssm.inner_size': 96,"
-        " 'qwen35.full_attention_interval': 2}");
-    return gguf_bytes(revise(metadata, settings), revise(tiny_gguf_tensors(true), tensors));
+    return gguf_bytes(revise(tiny_gguf_keys("qwen35"), settings),
+                      revise(tiny_gguf_tensors(true), tensors));
 }
 
 static described hybrid(const char *settings, const char *tensors) {
@@ -47,13 +39,7 @@ static void binds_a_hybrid(void **state) {
 
 static void binds_qwen3(void **state) {
     (void)state;
-    json_t *metadata = draft(
-        "{'general.architecture': 'qwen3', 'qwen3.block_count': 2, 'qwen3.context_length': 512,"
-        " 'qwen3.embedding_length': 32, 'qwen3.feed_forward_length': 160,"
-        " 'qwen3.attention.head_count': 4, 'qwen3.attention.head_count_kv': 2,"
-        " 'qwen3.attention.key_length': 16, 'qwen3.attention.layer_norm_rms_epsilon': 1e-6,"
-        " 'qwen3.rope.freq_base': 1e7}");
-    save(PATH, gguf_bytes(metadata, tiny_gguf_tensors(false)));
+    save(PATH, gguf_bytes(tiny_gguf_keys("qwen3"), tiny_gguf_tensors(false)));
     described model = described_at(PATH);
     assert_tiny(&model.weights, false, 0);
     release(&model);
@@ -89,7 +75,7 @@ static void accepts_other_dialects(void **state) {
          NULL},
         {"{'qwen35.rope.scaling.type': 'none', 'qwen35.rope.scaling.factor': 4.0}", NULL},
         {NULL, "{'blk.0.ssm_dt.bias': null, 'blk.0.ssm_dt': ['F32', -13, 12]}"},
-        {NULL, "{'v.blk.0.attn_q.weight': [2, 0, 32], 'mtp.fc.weight': [23, 0, 256]}"},
+        {NULL, "{'v.blk.0.attn_q.weight': [2, 0, 32], 'mtp.fc.weight': [16, 0, 256]}"},
     };
     for (size_t i = 0; i < SL_COUNT(dialects); i++) {
         described model = hybrid(dialects[i][0], dialects[i][1]);
@@ -108,8 +94,8 @@ static void names_what_it_cannot_run(void **state) {
     (void)state;
     const sluice_status no = SLUICE_ERR_UNSUPPORTED;
     const variant variants[] = {
-        {"{'general.architecture': 'qwen35moe'}", NULL, no, "architecture \"qwen35moe\" is not"},
-        {"{'qwen35.expert_count': 8}", NULL, no, "a mixture of experts"},
+        {"{'general.architecture': 'qwen3next'}", NULL, no, "architecture \"qwen3next\" is not"},
+        {"{'qwen35.expert_count': 8}", NULL, no, "a dense architecture with experts"},
         {"{'qwen35.attention.sliding_window': 128}", NULL, no, "a sliding window"},
         {"{'qwen35.attention.causal': false}", NULL, no, "qwen35.attention.causal"},
         {"{'qwen35.rope.scaling.type': 'yarn'}", NULL, no, "yarn rope scaling"},
@@ -121,8 +107,9 @@ static void names_what_it_cannot_run(void **state) {
         {"{'qwen35.ssm.group_count': 0}", NULL, no, "group_count is 0"},
         {"{'qwen35.full_attention_interval': 0}", NULL, no, "full_attention_interval is 0"},
         {"{'qwen35.attention.head_count_kv': [1, 2]}", NULL, no, "same number in every layer"},
-        {NULL, "{'blk.1.ffn_up.weight': [23, 0, 160, 32]}", no,
-         "tensor blk.1.ffn_up.weight has type IQ4_XS"},
+        {NULL, "{'blk.1.ffn_up.weight': [16, 0, 160, 32]}", no,
+         "tensor blk.1.ffn_up.weight has type IQ2_XXS, which is not supported; use a model in F32, "
+         "F16, BF16, Q8_0, "},
         {NULL, "{'blk.1.attn_q.bias': ['F32', 0, 128]}", no,
          "tensor blk.1.attn_q.bias has no place"},
         {"{'qwen35.block_count': 1}", NULL, no, "whose qwen35.block_count gives 1 layers"},
@@ -164,44 +151,6 @@ static void names_the_key_and_the_tensor_that_disagree(void **state) {
         {NULL, "{'blk.0.ssm_a': ['F32', 0.5, 12]}", bad, "blk.0.ssm_a has a positive value"},
     };
     assert_refused(variants, SL_COUNT(variants));
-}
-
-static void assert_matrices(const sl_stack *stack, int rows, int columns) {
-    for (const sl_tensor *part = stack->parts; part < stack->parts + stack->count; part++) {
-        assert_int_equal(part->columns, columns);
-        rows -= part->rows;
-    }
-    assert_int_equal(rows, 0);
-}
-
-/* Whatever is accepted must be safe to run: the matrices have the sizes that the shape promises. */
-static void assert_consistent(const sl_weights *weights) {
-    const sl_shape *shape = &weights->shape;
-    assert_matrices(&weights->embedding, shape->vocabulary, shape->hidden);
-    for (int i = 0; i < weights->layer_count; i++) {
-        const sl_layer_weights *layer = &weights->layers[i];
-        bool gdn = layer->is_gdn;
-        assert_matrices(&layer->input,
-                        gdn ? sl_gdn_projected(shape) : sl_attention_projected(shape),
-                        shape->hidden);
-        assert_matrices(&layer->output, shape->hidden,
-                        gdn ? sl_gdn_outputs(shape) : sl_attention_outputs(shape));
-        assert_matrices(&layer->gate_up, 2 * shape->ffn, shape->hidden);
-        assert_matrices(&layer->down, shape->hidden, shape->ffn);
-    }
-}
-
-static sluice_status save_and_describe(const sl_file *file, sluice_error *error) {
-    sl_buffer bytes = {0};
-    sl_buffer_append(&bytes, file->data, file->size);
-    (void)remove(file->path); /* overwriting makes some file systems wait for the disk */
-    save(file->path, bytes);
-    described model = {0};
-    SL_TRY(sl_source_open(file->path, &model.source, error));
-    sluice_status status = sl_describe(model.source, &model.weights, error);
-    if (status == SLUICE_OK) assert_consistent(&model.weights);
-    release(&model);
-    return status;
 }
 
 static void accepts_only_consistent_mutations(void **state) {

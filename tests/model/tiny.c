@@ -63,6 +63,48 @@ static const struct {
     [ATTENTION_OUT] = {"attn_output.weight", "self_attn.o_proj.weight", HIDDEN, HEADS *WIDTH},
 };
 
+json_t *tiny_gguf_keys(const char *architecture) {
+    json_t *keys = draft("{'block_count': 2, 'context_length': 512, 'embedding_length': 32,"
+                         " 'feed_forward_length': 160, 'attention.head_count': 4,"
+                         " 'attention.head_count_kv': 2, 'attention.key_length': 16,"
+                         " 'attention.layer_norm_rms_epsilon': 1e-6, 'rope.freq_base': 1e7}");
+    if (strstr(architecture, "qwen35"))
+        revise(keys, "{'rope.dimension_count': 4, 'ssm.conv_kernel': 4, 'ssm.state_size': 5,"
+                     " 'ssm.group_count': 3, 'ssm.time_step_rank': 12, 'ssm.inner_size': 96,"
+                     " 'full_attention_interval': 2}");
+    if (strstr(architecture, "moe"))
+        revise(keys,
+               "{'expert_count': 3, 'expert_used_count': 2, 'expert_feed_forward_length': 64}");
+
+    json_t *prefixed = json_pack("{s:s}", "general.architecture", architecture), *value;
+    const char *key;
+    json_object_foreach(keys, key, value) {
+        char name[SL_MAX_TENSOR_NAME];
+        (void)snprintf(name, sizeof name, "%s.%s", architecture, key);
+        json_object_set(prefixed, name, value);
+    }
+    json_decref(keys);
+    return prefixed;
+}
+
+json_t *tiny_config(const char *changes) {
+    json_t *config = draft(
+        "{'model_type': 'qwen3_5_text', 'num_hidden_layers': 2, 'max_position_embeddings': 512,"
+        " 'hidden_size': 32, 'intermediate_size': 160, 'vocab_size': 11, 'rms_norm_eps': 1e-6,"
+        " 'num_attention_heads': 4, 'num_key_value_heads': 2, 'head_dim': 16,"
+        " 'linear_num_key_heads': 3, 'linear_num_value_heads': 12, 'linear_key_head_dim': 5,"
+        " 'linear_value_head_dim': 8, 'linear_conv_kernel_dim': 4, 'tie_word_embeddings': true,"
+        " 'layer_types': ['linear_attention', 'full_attention'], 'attention_bias': false,"
+        " 'rope_scaling': null, 'rope_parameters':"
+        " {'rope_type': 'default', 'rope_theta': 10000000, 'partial_rotary_factor': 0.25}}");
+    return revise(config, changes);
+}
+
+void save_folder(json_t *config, json_t *weights) {
+    save("config.json", json_bytes(config));
+    save("model.safetensors", safetensors_bytes(weights));
+}
+
 static int rows_of(int which, bool hybrid) {
     return tensors[which].rows * (which == Q && hybrid ? 2 : 1);
 }
@@ -186,4 +228,59 @@ void assert_describe_fails(const char *path, const variant *expected) {
     assert_memory_equal(error.message, path, strlen(path));
     assert_null(model.weights.layers);
     release(&model);
+}
+
+static void assert_matrices(const sl_stack *stack, int rows, int columns) {
+    for (const sl_tensor *part = stack->parts; part < stack->parts + stack->count; part++) {
+        assert_int_equal(part->columns, columns);
+        rows -= part->rows;
+    }
+    assert_int_equal(rows, 0);
+}
+
+/* Decoding the last row of each expert shows that all of it can be read. */
+static void assert_experts(const sl_stack *stack, int experts, int rows, int columns) {
+    assert_int_equal(stack->experts, experts);
+    assert_matrices(stack, rows, columns);
+    float *row = must_allocate((size_t)columns, sizeof *row);
+    for (int i = 0; i < experts * stack->count; i++) {
+        const sl_tensor *part = &stack->parts[i % stack->count];
+        const char *end = (const char *)stack->expert_data[i] + sl_tensor_bytes(part);
+        sl_decode_values(part->type, end - sl_row_bytes(part->type, (size_t)columns),
+                         (size_t)columns, row);
+    }
+    free(row);
+}
+
+static void assert_consistent(const sl_weights *weights) {
+    const sl_shape *shape = &weights->shape;
+    assert_matrices(&weights->embedding, shape->vocabulary, shape->hidden);
+    for (int i = 0; i < weights->layer_count; i++) {
+        const sl_layer_weights *layer = &weights->layers[i];
+        bool gdn = layer->is_gdn;
+        assert_matrices(&layer->input,
+                        gdn ? sl_gdn_projected(shape) : sl_attention_projected(shape),
+                        shape->hidden);
+        assert_matrices(&layer->output, shape->hidden,
+                        gdn ? sl_gdn_outputs(shape) : sl_attention_outputs(shape));
+        assert_matrices(&layer->gate_up, 2 * shape->ffn, shape->hidden);
+        assert_matrices(&layer->down, shape->ffn ? shape->hidden : 0, shape->ffn);
+        assert_matrices(&layer->router, sl_router_outputs(shape), shape->hidden);
+        int experts = shape->experts.count, width = shape->experts.width;
+        assert_experts(&layer->expert_gate_up, experts, 2 * width, shape->hidden);
+        assert_experts(&layer->expert_down, experts, experts ? shape->hidden : 0, width);
+    }
+}
+
+sluice_status save_and_describe(const sl_file *file, sluice_error *error) {
+    sl_buffer bytes = {0};
+    sl_buffer_append(&bytes, file->data, file->size);
+    (void)remove(file->path); /* overwriting makes some file systems wait for the disk */
+    save(file->path, bytes);
+    described model = {0};
+    SL_TRY(sl_source_open(file->path, &model.source, error));
+    sluice_status status = sl_describe(model.source, &model.weights, error);
+    if (status == SLUICE_OK) assert_consistent(&model.weights);
+    release(&model);
+    return status;
 }

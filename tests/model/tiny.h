@@ -5,6 +5,7 @@
 
 #include "model/describe.h"
 #include "weights/drafts.h"
+#include "weights/file.h"
 
 /* The model as a test wants it changed (see `revise`), and what must then go wrong. */
 typedef struct {
@@ -18,6 +19,11 @@ typedef struct {
     sl_weights weights;
 } described;
 
+/* An architecture with experts has 3 of width 64, and uses 2. */
+json_t *tiny_gguf_keys(const char *architecture);
+json_t *tiny_config(const char *changes);
+void save_folder(json_t *config, json_t *weights);
+
 /* Both layers of a qwen3 are attention, and its queries have no gates. */
 json_t *tiny_gguf_tensors(bool hybrid);
 json_t *tiny_folder_tensors(bool hybrid, const char *root);
@@ -28,5 +34,7 @@ void assert_tiny(const sl_weights *weights, bool hybrid, float norm_offset);
 described described_at(const char *path);
 void release(described *model);
 void assert_describe_fails(const char *path, const variant *expected);
+/* A file_reader. Whatever it accepts must have the matrices that its shape promises. */
+sluice_status save_and_describe(const sl_file *file, sluice_error *error);
 
 #endif

@@ -16,7 +16,7 @@ static sl_buffer sample(const char *metadata_changes, const char *tensor_changes
         draft("{'key.a': 7, 'key.b': -5, 'real': 0.25, 'flag': true, 'text': 'a\\u0000b',"
               " 'words': ['one', '', 'three'], 'numbers': [4, 0, 6]}");
     json_t *tensors =
-        draft("{'first': ['F32', 1.5, 2, 8], 'other': [23, 0, 256], 'block': ['Q8_0', 0, 3, 32],"
+        draft("{'first': ['F32', 1.5, 2, 8], 'other': [16, 0, 256], 'block': ['Q8_0', 0, 3, 32],"
               " 'final': ['Q6_K', 0, 256]}");
     return gguf_bytes(revise(metadata, metadata_changes), revise(tensors, tensor_changes));
 }
@@ -117,7 +117,7 @@ static void lists_types_that_it_cannot_decode(void **state) {
     save("m.gguf", sample(NULL, "{'newer': [4000000000, 0, 8]}"));
     sl_source *source = opened("m.gguf");
     assert_false(sl_source_tensor(source, "other")->decodable);
-    assert_string_equal(sl_source_tensor(source, "other")->type_name, "IQ4_XS");
+    assert_string_equal(sl_source_tensor(source, "other")->type_name, "IQ2_XXS");
     assert_string_equal(sl_source_tensor(source, "newer")->type_name, "number 4000000000");
     sl_source_close(source);
 }
