@@ -70,6 +70,16 @@ static sluice_status read_tokens(sl_vocabulary *vocabulary, const sl_source *sou
     return SLUICE_OK;
 }
 
+/* Ollama's converter fills the list with added tokens [PAD0], [PAD1] and so on. */
+static void mark_padding(sl_vocabulary *vocabulary) {
+    for (size_t id = vocabulary->token_count; id-- > 0;) {
+        sl_spelled_token *token = &vocabulary->tokens[id];
+        if (token->kind != SL_TOKEN_ADDED || !sl_starts_with(token->spelling, sl_string_of("[PAD")))
+            return;
+        token->kind = SL_TOKEN_UNUSED;
+    }
+}
+
 static void read_merges(sl_vocabulary *vocabulary, sl_value lines) {
     sl_spelled_merge *merge = vocabulary->merges;
     sl_string line;
@@ -81,11 +91,13 @@ static sluice_status read_ends(sl_vocabulary *vocabulary, const sl_source *sourc
                                sluice_error *error) {
     static const char *const keys[] = {"tokenizer.ggml.eos_token_id",
                                        "tokenizer.ggml.eot_token_id"};
-    for (size_t i = 0; i < SL_COUNT(keys); i++) {
-        int64_t id;
+    int64_t id;
+    for (size_t i = 0; i < SL_COUNT(keys); i++)
         if (sl_value_integer(sl_source_value(source, keys[i]), &id))
             SL_TRY(sl_vocabulary_add_end(vocabulary, id, error));
-    }
+    sl_value list = sl_source_value(source, "tokenizer.ggml.eos_token_ids"); /* Ollama's */
+    for (sl_value item; sl_value_next(&list, &item) && sl_value_integer(item, &id);)
+        SL_TRY(sl_vocabulary_add_end(vocabulary, id, error));
     return SLUICE_OK;
 }
 
@@ -98,6 +110,7 @@ sluice_status sl_vocabulary_from_gguf(sl_vocabulary *vocabulary, const sl_source
     SL_TRY(sl_vocabulary_allocate(vocabulary, tokens.count, merges.count, sl_source_path(source),
                                   error));
     SL_TRY(read_tokens(vocabulary, source, tokens, error));
+    mark_padding(vocabulary);
     read_merges(vocabulary, merges);
     return read_ends(vocabulary, source, error);
 }
