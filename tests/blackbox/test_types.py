@@ -1,15 +1,14 @@
 """The types that weights can have, against the gguf package."""
 
+import struct
 import subprocess
 
 import gguf
 import numpy as np
 import pytest
 
-TYPES = [
-    *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"),
-    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "IQ3_S", "MXFP4"),
-]
+from modelkit.mixes import TYPES
+
 BLOCKS = 4096
 
 # As fp16: zero, the ends of the subnormal and the normal range, infinity and NaN. As two MXFP4
@@ -30,14 +29,35 @@ def bits(values):
     return np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
 
 
-@pytest.mark.parametrize("name", TYPES)
-def test_blocks_decode_to_the_bits_that_the_gguf_package_gives(program, name):
-    kind = gguf.GGMLQuantizationType[name]
+@pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)
+def test_blocks_decode_to_the_bits_that_the_gguf_package_gives(program, kind):
     blocks = random_blocks(kind)
     with np.errstate(all="ignore"):
         wanted = gguf.dequantize(blocks, kind)
     assert not np.isfinite(wanted).all()
 
-    decoder = program.parent / "tests" / "decode_blocks"
-    got = subprocess.run([decoder, name], input=blocks.tobytes(), capture_output=True, check=True)
+    command = [program.parent / "tests" / "decode_blocks", kind.name]
+    got = subprocess.run(command, input=blocks.tobytes(), capture_output=True, check=True)
     np.testing.assert_array_equal(bits(np.frombuffer(got.stdout, np.float32)), bits(wanted))
+
+
+def retyped(model, name, kind, path):
+    """A matrix's entry is its name, its rank, its dimensions and its type."""
+    data = bytearray(model.read_bytes())
+    type_at = data.index(name.encode()) + len(name) + struct.calcsize("<IQQ")
+    struct.pack_into("<I", data, type_at, kind)
+    path.write_bytes(data)
+    return path
+
+
+def test_every_other_type_is_refused_by_name_unless_its_tensor_is_unused(
+    sluice, device, make_model, tmp_path
+):
+    model, path = make_model("tiny", "q4_k_m", mtp=True), tmp_path / "model.gguf"
+    used, unused = "blk.3.ffn_up.weight", "blk.4.ffn_up.weight"
+    for kind in set(gguf.GGMLQuantizationType) - set(TYPES):
+        retyped(model, used, kind, path)
+        result = sluice("run", path, "--device", device, "-p", "hi", check=False)
+        assert result.returncode == 1
+        assert result.stderr.startswith(f"sluice: {path}: tensor {used} has type {kind.name}, ")
+    sluice("inspect", retyped(model, unused, gguf.GGMLQuantizationType.IQ1_S, path))
