@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Writes a model with random weights, for benchmarks and tests.
 
-0.8B, 9B and 27B have the real models' shapes and, by default, the per-tensor types of their
-published Q4_K_M files. The speed of a dense model does not depend on the values of its weights.
+The shapes named for a size are the real models', by default with the per-tensor types of their
+published Q4_K_M files. Speed depends on the values of the weights only through the routing.
 """
 
 import argparse
@@ -14,9 +14,13 @@ from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.mixes import MIXES
 from modelkit.shape import SHAPES, Shape
-from modelkit.synthetic import Activations, synthesize
+from modelkit.synthetic import Activations, Routing, synthesize
 
-DEFAULT_MIXES = {"0.8B": "q4_k_m", "9B": "q4_k_m", "27B": "q4_k_m-3.6"}
+DEFAULT_MIXES = {
+    **dict.fromkeys(("0.8B", "9B", "30B-A3B"), "q4_k_m"),
+    "27B": "q4_k_m-3.6",
+    **dict.fromkeys(("35B-A3B", "122B-A10B", "397B-A17B"), "ud-q4_k_m"),
+}
 SIZES = {field.name: field.type for field in fields(Shape)}
 
 
@@ -50,6 +54,13 @@ def make_parser() -> argparse.ArgumentParser:
         default=Activations.NORMAL,
         help="large: they pass 1e5 in every stage; spiked: in two residual channels",
     )
+    add(
+        "--routing",
+        type=Routing,
+        choices=list(Routing),
+        default=Routing.EVEN,
+        help="skewed: the busiest tenth of the experts takes about half of the choices",
+    )
     return parser
 
 
@@ -57,12 +68,9 @@ def main() -> None:
     parser = make_parser()
     options = parser.parse_args()
     shape = replace(SHAPES[options.shape], **dict(options.set))
-    for many, few in (("heads", "kv_heads"), ("value_heads", "key_heads")):
-        if getattr(shape, few) and getattr(shape, many) % getattr(shape, few):
-            parser.error(f"{many} must be a multiple of {few}")
     mix = options.mix or DEFAULT_MIXES.get(options.shape, "f32")
     try:
-        model = synthesize(shape, mix, options.seed, options.activations)
+        model = synthesize(shape, mix, options.seed, options.activations, options.routing)
         if options.out.suffix == ".gguf":
             print(write_gguf(model, options.out, options.split))
         else:

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from modelkit.agreement import Scorer
 from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.paths import BUNDLED_MODEL, PROGRAM
 from modelkit.shape import SHAPES
-from modelkit.synthetic import Activations, synthesize
+from modelkit.synthetic import Activations, Routing, synthesize
 
 TIMEOUT_SECONDS = 300
 
@@ -31,6 +32,11 @@ def program():
 @pytest.fixture(scope="session")
 def device():
     return os.environ.get("SLUICE_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="session")
+def scorer(program, device):
+    return Scorer(program, device)
 
 
 @pytest.fixture(scope="session")
@@ -72,12 +78,14 @@ def make_model(tmp_path_factory):
         *,
         seed=1,
         activations="normal",
+        routing="even",
         folder=False,
         multimodal=False,
         split=0,
         **sizes,
     ):
-        model = synthesize(replace(SHAPES[shape], **sizes), mix, seed, Activations(activations))
+        kinds = Activations(activations), Routing(routing)
+        model = synthesize(replace(SHAPES[shape], **sizes), mix, seed, *kinds)
         place = tmp_path_factory.mktemp("model")
         if folder:
             return write_folder(model, place / shape, split, multimodal)

@@ -84,8 +84,9 @@ def test_other_widths_agree_with_the_cpu(logits, make_model, path):
 
 
 @both_paths
-def test_a_model_without_gdn_layers_is_untouched(logits, make_model, path):
-    model = make_model("tiny-qwen3", "q4_k_m")
+@pytest.mark.parametrize("shape", ["tiny-qwen3", "tiny-qwen3moe"])
+def test_a_model_without_gdn_layers_is_untouched(logits, make_model, shape, path):
+    model = make_model(shape, "q4_k_m", layers=2)
     for options in [("--no-fuse",), *(("--gdn-kernel", name) for name in KERNELS)]:
         assert_same_bits(logits(model, path, *options), logits(model, path))
 

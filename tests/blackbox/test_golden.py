@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from modelkit.agreement import PATHS, sluice_logits
+from modelkit.agreement import PATHS
 from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.golden import BUNDLED, RECIPES, Answer
@@ -14,10 +14,16 @@ from modelkit.golden import BUNDLED, RECIPES, Answer
 # and the bound is relative to llama.cpp. These are its mean KL divergences on the same cases
 # (commit 1692f9e50 on AVX-512, with an F32 KV cache, without which the last one overflows).
 LLAMA_CPP_KL = {
-    "q4_k": 3.56e-3,
-    "q5_k": 3.90e-3,
-    "q6_k": 4.52e-3,
-    "scattered": 1.70e-3,
+    "q2_k": 3.22e-3,
+    "q3_k": 5.23e-3,
+    "q4_k": 3.59e-3,
+    "q5_k": 3.95e-3,
+    "q6_k": 4.84e-3,
+    "iq4_xs": 5.66e-3,
+    "iq3_s": 5.05e-3,
+    "scattered": 2.37e-3,
+    "moe-ud-q4_k_m": 1.64e-3,
+    "moe-scattered": 1.96e-3,
     "large-q4_k_m": 7.65e-3,
 }
 MAX_RATIO_TO_LLAMA_CPP = 1.2
@@ -26,8 +32,8 @@ both_paths = pytest.mark.parametrize("path", PATHS)
 
 
 @pytest.fixture
-def logits(program, device):
-    return lambda model, tokens, path: sluice_logits(program, model, tokens, device, path)
+def logits(scorer):
+    return scorer.logits
 
 
 @pytest.fixture
@@ -49,22 +55,33 @@ def test_bundled_model(assert_golden, bundled_model, path):
 
 
 @both_paths
+def test_bundled_model_with_an_8_bit_cache(logits, bundled_model, path):
+    answer = Answer.load(BUNDLED)
+    narrow = logits(bundled_model, answer.tokens, path, "--kv-bits", 8)
+    assert answer.compare(narrow).passes, str(answer.compare(narrow))
+    start = answer.tokens[:40]
+    assert not np.array_equal(
+        logits(bundled_model, start, path, "--kv-bits", 8), logits(bundled_model, start, path)
+    )
+
+
+@both_paths
 @pytest.mark.parametrize("name", RECIPES)
 def test_gguf(assert_golden, tmp_path, name, path):
     assert_golden(name, write_gguf(RECIPES[name].model(), tmp_path / "model.gguf"), path)
 
 
 @both_paths
-@pytest.mark.parametrize("name", ["f32", "ratio-1-tied", "ratio-2", "qwen3"])
+@pytest.mark.parametrize("name", ["f32", "ratio-1-tied", "ratio-2", "qwen3", "moe", "qwen3moe"])
 def test_folder(assert_golden, tmp_path, name, path):
     assert_golden(name, write_folder(RECIPES[name].model(), tmp_path), path)
 
 
 @both_paths
-@pytest.mark.parametrize("name", ["bf16", "ratio-1-tied"])
+@pytest.mark.parametrize("name", ["bf16", "ratio-1-tied", "moe"])
 def test_folder_as_published(assert_golden, tmp_path, name, path):
-    """Sharded, with a vision tower, nested names and an MTP layer."""
-    model = RECIPES[name].model(mtp=True)
+    """Sharded, with a vision tower, nested names, an MTP layer and fused experts."""
+    model = RECIPES[name].model(mtp=True, fused_experts=True)
     assert_golden(name, write_folder(model, tmp_path, tensors_per_file=25, multimodal=True), path)
 
 
@@ -73,7 +90,7 @@ def test_folder_as_published(assert_golden, tmp_path, name, path):
 def test_packaging_changes_no_bit(logits, tmp_path, mtp, split, path):
     recipe, tokens = RECIPES["scattered"], Answer.load("scattered").tokens[:70]
     plain = write_gguf(recipe.model(), tmp_path / "plain.gguf")
-    packaged = write_gguf(recipe.model(mtp), tmp_path / "packaged.gguf", split)
+    packaged = write_gguf(recipe.model(mtp=mtp), tmp_path / "packaged.gguf", split)
     expected = logits(plain, tokens, path)
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(logits(packaged, tokens, path), expected)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .model import Floats
+from .routing import Choices
 
 MAX_MEAN_KL = 1e-3
 MIN_TOP1 = 0.98
@@ -51,16 +53,44 @@ def compare(reference: NDArray[Any], logits: NDArray[Any]) -> Agreement:
     return Agreement(float(kl.mean()), float(kl.max()), float(same.mean()))
 
 
-def sluice_logits(
-    program: Path, model: Path, tokens: Sequence[int], device: str, path: str
-) -> Floats:
-    """One row for each token. `path` is one of PATHS."""
-    with tempfile.TemporaryDirectory() as scratch:
-        ids, logits = Path(scratch, "tokens.json"), Path(scratch, "logits.npy")
-        ids.write_text(json.dumps(list(tokens)))
-        command: list[object] = [program, "score", model, "--tokens", ids, "--save-logits", logits]
-        command += ["--device", device, "-c", len(tokens), *["--decode"] * (path == "decode")]
-        result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        if result.returncode:
-            raise ChildProcessError(f"status {result.returncode}: {result.stderr.strip()}")
-        return np.asarray(np.load(logits), np.float32)
+@dataclass(frozen=True)
+class Scorer:
+    """Runs `sluice score`. `path` is one of PATHS, and each result has a row for each token."""
+
+    program: Path
+    device: str
+
+    def logits(self, model: Path, tokens: Sequence[int], path: str, *options: object) -> Floats:
+        return self._saved(["logits"], model, tokens, path, options)[0]
+
+    def logits_and_experts(
+        self, model: Path, tokens: Sequence[int], path: str, *options: object
+    ) -> tuple[Floats, Choices]:
+        logits, experts = self._saved(["logits", "experts"], model, tokens, path, options)
+        return logits, experts
+
+    def _saved(
+        self,
+        arrays: list[str],
+        model: Path,
+        tokens: Sequence[int],
+        path: str,
+        options: Sequence[object],
+    ) -> list[NDArray[Any]]:
+        with tempfile.TemporaryDirectory() as scratch:
+            ids = Path(scratch, "tokens.json")
+            ids.write_text(json.dumps(list(tokens)))
+            command = [self.program, "score", model, "--tokens", ids, *options]
+            command += [
+                "--device",
+                self.device,
+                "-c",
+                len(tokens),
+                *["--decode"] * (path == "decode"),
+            ]
+            for array in arrays:
+                command += [f"--save-{array}", Path(scratch, f"{array}.npy")]
+            result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+            if result.returncode:
+                raise ChildProcessError(f"status {result.returncode}: {result.stderr.strip()}")
+            return [np.load(Path(scratch, f"{array}.npy")) for array in arrays]

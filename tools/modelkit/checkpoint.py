@@ -38,6 +38,22 @@ _LAYER_NAMES = {
     "ffn_gate": "mlp.gate_proj.weight",
     "ffn_up": "mlp.up_proj.weight",
     "ffn_down": "mlp.down_proj.weight",
+    "ffn_gate_inp": "mlp.gate.weight",
+    "ffn_gate_up_exps": "mlp.experts.gate_up_proj",
+    "ffn_gate_exps": "mlp.experts.gate_proj",
+    "ffn_up_exps": "mlp.experts.up_proj",
+    "ffn_down_exps": "mlp.experts.down_proj",
+    "ffn_gate_inp_shexp": "mlp.shared_expert_gate.weight",
+    "ffn_gate_shexp": "mlp.shared_expert.gate_proj.weight",
+    "ffn_up_shexp": "mlp.shared_expert.up_proj.weight",
+    "ffn_down_shexp": "mlp.shared_expert.down_proj.weight",
+}
+# The start of an architecture's class names, and the type of its language model.
+_FAMILIES = {
+    "qwen3": ("Qwen3", "qwen3"),
+    "qwen35": ("Qwen3_5", "qwen3_5_text"),
+    "qwen3moe": ("Qwen3Moe", "qwen3_moe"),
+    "qwen35moe": ("Qwen3_5Moe", "qwen3_5_moe_text"),
 }
 
 
@@ -48,6 +64,15 @@ def checkpoint_name(shape: Shape, slot: Slot) -> str:
     return f"{layer}.{_LAYER_NAMES[slot.role]}"
 
 
+def checkpoint_tensors(shape: Shape, slot: Slot, values: Floats) -> dict[str, Floats]:
+    """What a checkpoint holds for a slot: unless they are fused, a tensor for each expert."""
+    name = checkpoint_name(shape, slot)
+    if not slot.has_experts or shape.fused_experts:
+        return {name: to_checkpoint(shape, slot, values)}
+    experts, _, projection = name.rpartition(".")
+    return {f"{experts}.{index}.{projection}.weight": rows for index, rows in enumerate(values)}
+
+
 def to_checkpoint(shape: Shape, slot: Slot, values: Floats) -> Floats:
     """Undoes what llama.cpp's converter does to a tensor."""
     values = _transpose_value_heads(shape, slot, values, grouped=False)
@@ -55,6 +80,8 @@ def to_checkpoint(shape: Shape, slot: Slot, values: Floats) -> Floats:
         return np.log(-values.astype(np.float64)).astype(np.float32)
     if slot.role == "ssm_conv1d":
         return values[:, None, :]
+    if slot.role == "ffn_gate_inp_shexp":
+        return values[None]
     return values - np.float32(1) if _is_offset_norm(shape, slot) else values
 
 
@@ -90,14 +117,15 @@ def _transpose_value_heads(shape: Shape, slot: Slot, values: Floats, grouped: bo
 
 def text_config(shape: Shape) -> dict[str, Any]:
     """The contents of config.json for the language model alone."""
+    family, model_type = _FAMILIES[shape.architecture]
     rope: dict[str, Any] = {"rope_type": "default", "rope_theta": shape.rope_base}
     config: dict[str, Any] = {
-        "architectures": ["Qwen3_5ForCausalLM" if shape.hybrid else "Qwen3ForCausalLM"],
-        "model_type": "qwen3_5_text" if shape.hybrid else "qwen3",
+        "architectures": [f"{family}ForCausalLM"],
+        "model_type": model_type,
         "vocab_size": shape.vocab,
         "hidden_size": shape.hidden,
         "hidden_act": "silu",
-        "intermediate_size": shape.ffn,
+        **_feed_forward_config(shape),
         "num_hidden_layers": shape.layers,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
@@ -123,4 +151,28 @@ def text_config(shape: Shape) -> dict[str, Any]:
         "linear_num_key_heads": shape.key_heads,
         "linear_num_value_heads": shape.value_heads,
         "mtp_num_hidden_layers": int(shape.mtp),
+    }
+
+
+def _feed_forward_config(shape: Shape) -> dict[str, Any]:
+    if not shape.experts:
+        return {"intermediate_size": shape.ffn}
+    config = {
+        "num_experts": shape.experts,
+        "num_experts_per_tok": shape.used_experts,
+        "moe_intermediate_size": shape.expert_ffn,
+    }
+    if shape.hybrid:
+        return config | {"shared_expert_intermediate_size": shape.ffn}
+    return config | {"norm_topk_prob": True}
+
+
+def multimodal_config(text: dict[str, Any]) -> dict[str, Any]:
+    """The contents of config.json for a language model beside a vision tower."""
+    return {
+        "architectures": [text["architectures"][0].replace("CausalLM", "ConditionalGeneration")],
+        "model_type": text["model_type"].removesuffix("_text"),
+        "tie_word_embeddings": text["tie_word_embeddings"],
+        "text_config": {key: value for key, value in text.items() if key != "architectures"},
+        "vision_config": {"depth": 1, "hidden_size": 8},
     }

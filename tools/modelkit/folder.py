@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from .checkpoint import checkpoint_name, text_config, to_checkpoint
+from .checkpoint import checkpoint_tensors, multimodal_config, text_config
 from .model import Bytes, Floats, Model, encode
 from .vocabulary import CHAT_TEMPLATE, END_OF_TEXT, TURN_END, Vocabulary
 
@@ -33,22 +33,16 @@ def write_folder(
     """`multimodal` nests the language model beside a vision tower, as Qwen publishes it."""
     shape = model.shape
     tensors = {
-        checkpoint_name(shape, slot): _narrowest(to_checkpoint(shape, slot, values))
+        name: _narrowest(tensor)
         for slot, values in model.map_slots(model.values_of)
+        for name, tensor in checkpoint_tensors(shape, slot, values).items()
     }
     config = text_config(shape) | {"eos_token_id": model.vocabulary.added_id(END_OF_TEXT)}
     if multimodal:
         tensors = {_nested(name): tensor for name, tensor in tensors.items()}
         for name, dims in _VISION_TENSORS.items():
             tensors[name] = _narrowest(np.ones(dims, np.float32))
-        del config["architectures"]
-        config = {
-            "architectures": ["Qwen3_5ForConditionalGeneration"],
-            "model_type": "qwen3_5",
-            "tie_word_embeddings": shape.tied,
-            "text_config": config,
-            "vision_config": {"depth": 1, "hidden_size": 8},
-        }
+        config = multimodal_config(config)
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / "config.json", config)
     write_tokenizer(model.vocabulary, folder, shape.hybrid)

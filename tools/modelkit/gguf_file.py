@@ -1,5 +1,6 @@
 """GGUF files, laid out as llama.cpp's converter does."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from gguf import GGUFValueType, TokenType
 
 from .model import Model
-from .shape import CONV_TAPS, MROPE_SECTIONS, Shape, slots
+from .shape import CONV_TAPS, MROPE_SECTIONS, Shape, Slot, slots
 from .vocabulary import (
     CHAT_TEMPLATE,
     CONTROLS,
@@ -21,7 +22,6 @@ from .vocabulary import (
 # The keys, after the architecture's name, that hold a field of Shape unchanged.
 _KEYS = {
     "embedding_length": "hidden",
-    "feed_forward_length": "ffn",
     "context_length": "context",
     "attention.head_count": "heads",
     "attention.head_count_kv": "kv_heads",
@@ -37,6 +37,17 @@ _HYBRID_KEYS = {
     "ssm.time_step_rank": "value_heads",
     "full_attention_interval": "attention_interval",
 }
+_EXPERT_KEYS = {
+    "expert_count": "experts",
+    "expert_used_count": "used_experts",
+    "expert_feed_forward_length": "expert_ffn",
+}
+_ARCHITECTURE_KEYS = {
+    "qwen3": _KEYS | {"feed_forward_length": "ffn"},
+    "qwen35": _KEYS | {"feed_forward_length": "ffn"} | _HYBRID_KEYS,
+    "qwen3moe": _KEYS | _EXPERT_KEYS,
+    "qwen35moe": _KEYS | _HYBRID_KEYS | _EXPERT_KEYS | {"expert_shared_feed_forward_length": "ffn"},
+}
 
 
 def write_gguf(model: Model, path: Path, tensors_per_file: int = 0) -> Path:
@@ -51,19 +62,37 @@ def write_gguf(model: Model, path: Path, tensors_per_file: int = 0) -> Path:
         kind = model.type_of(slot)
         dims = gguf.quant_shape_to_byte_shape(slot.dims, kind)
         writer.add_tensor_info(slot.name, dims, np.dtype(np.uint8), int(np.prod(dims)), kind)
-    first = writer.format_shard_names(path)[0]
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    for _, data in model.map_slots(model.bytes_of):
-        writer.write_tensor_data(data)
-    writer.close()
-    return first
+    with closing(writer):
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        _write_tensors(model, writer)
+    return writer.format_shard_names(path)[0]
+
+
+def _write_tensors(model: Model, writer: gguf.GGUFWriter) -> None:
+    """Each tensor's place is known beforehand, so that several threads can write at once."""
+    places = {}
+    for file, tensors in zip(writer.fout or [], writer.tensors, strict=True):
+        end = writer.ggml_pad(file.tell(), writer.data_alignment)
+        for name, tensor in tensors.items():
+            places[name] = file.name, end
+            end += writer.ggml_pad(tensor.nbytes, writer.data_alignment)
+        file.truncate(end)
+
+    def write(slot: Slot) -> None:
+        path, offset = places[slot.name]
+        with Path(path).open("r+b") as file:
+            file.seek(offset)
+            file.writelines(piece.data for piece in model.pieces_of(slot))
+
+    list(model.map_slots(write))
 
 
 def _metadata(model: Model) -> dict[str, Any]:
     shape, vocabulary = model.shape, model.vocabulary
-    sizes = {key: getattr(shape, field) for key, field in _plain_keys(shape.hybrid).items()}
+    keys = _ARCHITECTURE_KEYS[shape.architecture]
+    sizes = {key: getattr(shape, field) for key, field in keys.items()}
     sizes["block_count"] = shape.layers + shape.mtp
     if shape.hybrid:
         sizes["rope.dimension_sections"] = [*MROPE_SECTIONS, 0]
@@ -89,10 +118,6 @@ def _metadata(model: Model) -> dict[str, Any]:
     }
 
 
-def _plain_keys(hybrid: bool) -> dict[str, str]:
-    return _KEYS | _HYBRID_KEYS if hybrid else _KEYS
-
-
 def read_gguf(path: Path) -> Model:
     """Maps an unsplit file. An MTP layer is left out."""
     reader = gguf.GGUFReader(path)
@@ -100,17 +125,19 @@ def read_gguf(path: Path) -> Model:
     if metadata.get("split.count", 1) > 1:
         raise ValueError(f"{path}: join the split files first")
     architecture = metadata["general.architecture"]
-    if architecture not in ("qwen35", "qwen3"):
+    if architecture not in _ARCHITECTURE_KEYS:
         raise ValueError(f"{path}: unknown architecture {architecture}")
     tensors = {tensor.name: tensor for tensor in reader.tensors}
-    keys = _plain_keys(architecture == "qwen35")
+    keys = _ARCHITECTURE_KEYS[architecture]
     sizes = {field: metadata[f"{architecture}.{key}"] for key, field in keys.items()}
+    sizes.setdefault("ffn", 0)
     sizes.setdefault("rotary_width", sizes["head_width"])
     mtp_layers = metadata.get(f"{architecture}.nextn_predict_layers", 0)
     shape = Shape(
         layers=metadata[f"{architecture}.block_count"] - mtp_layers,
         vocab=len(tensors["token_embd.weight"].data),
         tied="output.weight" not in tensors,
+        fused_experts="blk.0.ffn_gate_up_exps.weight" in tensors,
         **sizes,
     )
     ordinary = metadata["tokenizer.ggml.token_type"].count(TokenType.NORMAL)

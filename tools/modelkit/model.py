@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import gguf
 import numpy as np
@@ -20,6 +20,16 @@ _Result = TypeVar("_Result")
 _TENSORS_IN_FLIGHT = 16
 
 
+class PooledExperts(NamedTuple):
+    """Experts whose blocks repeat, in a fraction of their size: gathered one expert at a time."""
+
+    pool: Bytes  # [distinct blocks][bytes]
+    picks: NDArray[np.int64]  # [experts][blocks]
+
+    def expert(self, index: int) -> Bytes:
+        return np.asarray(self.pool.take(self.picks[index], axis=0))
+
+
 @dataclass(frozen=True)
 class Model:
     """Tensors are produced on demand, so a model may be larger than memory."""
@@ -28,21 +38,27 @@ class Model:
     shape: Shape
     vocabulary: Vocabulary
     type_of: Callable[[Slot], Type]
-    bytes_of: Callable[[Slot], Bytes]
+    bytes_of: Callable[[Slot], Bytes | PooledExperts]
     extra_metadata: dict[str, Any] = field(default_factory=dict)
 
     def values_of(self, slot: Slot) -> Floats:
         """The tensor's exact values."""
-        rows = self.bytes_of(slot).reshape(*slot.dims[:-1], -1)
+        rows = np.concatenate(list(self.pieces_of(slot))).reshape(*slot.dims[:-1], -1)
         return gguf.dequantize(rows, self.type_of(slot))
+
+    def pieces_of(self, slot: Slot) -> Iterator[Bytes]:
+        """The tensor's bytes, in consecutive flat arrays."""
+        data = self.bytes_of(slot)
+        pieces = (
+            map(data.expert, range(slot.dims[0])) if isinstance(data, PooledExperts) else [data]
+        )
+        return (piece.ravel() for piece in pieces)
 
     def map_slots(self, produce: Callable[[Slot], _Result]) -> Iterator[tuple[Slot, _Result]]:
         """Runs `produce` on a few tensors at a time, and yields the results in file order."""
         every = list(slots(self.shape))
         with ThreadPoolExecutor(_TENSORS_IN_FLIGHT) as threads:
-            for first in range(0, len(every), _TENSORS_IN_FLIGHT):
-                batch = every[first : first + _TENSORS_IN_FLIGHT]
-                yield from zip(batch, threads.map(produce, batch), strict=True)
+            yield from zip(every, threads.map(produce, every), strict=True)
 
 
 def encode(values: NDArray[Any], kind: Type) -> Bytes:

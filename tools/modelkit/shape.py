@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CONV_TAPS = 4
 MROPE_SECTIONS = (11, 11, 10)
+ROUTER_ROLES = ("ffn_gate_inp", "ffn_gate_inp_shexp")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A dense model: `qwen35` if it has GDN heads, otherwise `qwen3`."""
+    """`qwen35` if it has GDN heads, otherwise `qwen3`; with experts, `moe` follows either name."""
 
     layers: int
     hidden: int
-    ffn: int
+    ffn: int  # the width of the dense feed-forward, or of the shared expert; 0 with neither
     heads: int
     kv_heads: int
     vocab: int
     key_heads: int = 0
     value_heads: int = 0
+    experts: int = 0
+    used_experts: int = 0
+    expert_ffn: int = 0
     head_width: int = 256
     rotary_width: int = 64
     gdn_width: int = 128
@@ -29,6 +33,7 @@ class Shape:
     norm_epsilon: float = 1e-6
     tied: bool = False
     mtp: bool = False
+    fused_experts: bool = False  # one tensor holds each expert's gate rows, then its up rows
 
     @property
     def hybrid(self) -> bool:
@@ -36,7 +41,7 @@ class Shape:
 
     @property
     def architecture(self) -> str:
-        return "qwen35" if self.hybrid else "qwen3"
+        return ("qwen35" if self.hybrid else "qwen3") + ("moe" if self.experts else "")
 
     @property
     def gdn_keys(self) -> int:
@@ -53,14 +58,28 @@ class Shape:
 
 _REAL_VOCAB = 248320
 _TINY = Shape(4, hidden=256, ffn=512, heads=4, kv_heads=2, vocab=512, key_heads=2, value_heads=6)
+_QWEN3: dict[str, Any] = {"head_width": 128, "rotary_width": 128, "rope_base": 1e6}
+_TINY_QWEN3 = replace(_TINY, key_heads=0, value_heads=0, **_QWEN3)
+
+
+def _with_experts(shape: Shape, count: int, used: int, width: int) -> Shape:
+    return replace(shape, experts=count, used_experts=used, expert_ffn=width)
+
+
 SHAPES = {
     "tiny": _TINY,
-    "tiny-qwen3": replace(
-        _TINY, key_heads=0, value_heads=0, head_width=128, rotary_width=128, rope_base=1e6
-    ),
+    "tiny-qwen3": _TINY_QWEN3,
+    "tiny-moe": _with_experts(_TINY, 16, 4, 256),
+    "tiny-qwen3moe": _with_experts(replace(_TINY_QWEN3, ffn=0), 12, 3, 256),
     "0.8B": Shape(24, 1024, 3584, 8, 2, _REAL_VOCAB, key_heads=16, value_heads=16, tied=True),
     "9B": Shape(32, 4096, 12288, 16, 4, _REAL_VOCAB, key_heads=16, value_heads=32),
     "27B": Shape(64, 5120, 17408, 24, 4, _REAL_VOCAB, key_heads=16, value_heads=48),
+    "30B-A3B": _with_experts(
+        Shape(48, 2048, 0, 32, 4, 151936, context=40960, **_QWEN3), 128, 8, 768
+    ),
+    "35B-A3B": _with_experts(Shape(40, 2048, 512, 16, 2, _REAL_VOCAB, 16, 32), 256, 8, 512),
+    "122B-A10B": _with_experts(Shape(48, 3072, 1024, 32, 2, _REAL_VOCAB, 16, 64), 256, 8, 1024),
+    "397B-A17B": _with_experts(Shape(60, 4096, 1024, 32, 2, _REAL_VOCAB, 16, 64), 512, 10, 1024),
 }
 
 
@@ -79,7 +98,12 @@ class Slot(NamedTuple):
     @property
     def is_matrix(self) -> bool:
         """Whether a file may store it in a type narrower than F32."""
-        return len(self.dims) == 2 and self.role != "ssm_conv1d"
+        return len(self.dims) >= 2 and self.role not in ("ssm_conv1d", *ROUTER_ROLES)
+
+    @property
+    def has_experts(self) -> bool:
+        """Whether its first dimension counts experts."""
+        return self.role.endswith("_exps")
 
 
 def slots(shape: Shape) -> Iterator[Slot]:
@@ -90,7 +114,8 @@ def slots(shape: Shape) -> Iterator[Slot]:
         yield Slot(None, "output", (shape.vocab, shape.hidden))
     for layer in range(shape.layers + shape.mtp):
         roles = _attention(shape) if shape.is_attention(layer) else _gdn(shape)
-        roles |= _feed_forward(shape)
+        roles["post_attention_norm" if shape.hybrid else "ffn_norm"] = (shape.hidden,)
+        roles |= _experts(shape) if shape.experts else _feed_forward(shape)
         if layer == shape.layers:
             roles |= _mtp(shape)
         yield from (Slot(layer, role, dims) for role, dims in roles.items())
@@ -128,13 +153,26 @@ def _gdn(shape: Shape) -> _Roles:
     }
 
 
-def _feed_forward(shape: Shape) -> _Roles:
+def _feed_forward(shape: Shape, suffix: str = "") -> _Roles:
     return {
-        "post_attention_norm" if shape.hybrid else "ffn_norm": (shape.hidden,),
-        "ffn_gate": (shape.ffn, shape.hidden),
-        "ffn_up": (shape.ffn, shape.hidden),
-        "ffn_down": (shape.hidden, shape.ffn),
+        f"ffn_gate{suffix}": (shape.ffn, shape.hidden),
+        f"ffn_up{suffix}": (shape.ffn, shape.hidden),
+        f"ffn_down{suffix}": (shape.hidden, shape.ffn),
     }
+
+
+def _experts(shape: Shape) -> _Roles:
+    count, width = shape.experts, shape.expert_ffn
+    roles: _Roles = {"ffn_gate_inp": (count, shape.hidden)}
+    if shape.fused_experts:
+        roles["ffn_gate_up_exps"] = (count, 2 * width, shape.hidden)
+    else:
+        roles["ffn_gate_exps"] = roles["ffn_up_exps"] = (count, width, shape.hidden)
+    roles["ffn_down_exps"] = (count, shape.hidden, width)
+    if shape.ffn:
+        roles["ffn_gate_inp_shexp"] = (shape.hidden,)
+        roles |= _feed_forward(shape, "_shexp")
+    return roles
 
 
 def _mtp(shape: Shape) -> _Roles:
