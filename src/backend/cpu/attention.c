@@ -42,7 +42,7 @@ static float *query_of(const sl_cpu *cpu, int row, int head) {
 /* The KV head in page 0. */
 static char *cache_of(const sl_cpu *cpu, const sl_attention_layer *layer, int kv_head) {
     size_t index = (size_t)layer->index * cpu->shape.attention.kv_heads + kv_head;
-    return cpu->pages + index * sl_kv_head_bytes(cpu->shape.attention.width);
+    return cpu->pages + index * sl_head_bytes(cpu);
 }
 
 static int group_size(const sl_shape *shape) {
@@ -59,9 +59,9 @@ static void prepare(const sl_cpu *cpu, const sl_attention_layer *layer, int kv_h
     float *key = projected_row(cpu, row) + sl_attention_queries(shape) + (size_t)kv_head * width;
     normalize_and_rotate(cpu, layer->k_norm, row, key);
     size_t page = cpu->runs[row]->pages[position / SL_PAGE_TOKENS];
-    void *head = cache_of(cpu, layer, kv_head) + page * sl_page_bytes(shape);
-    cpu->team.kernels->append(head, position % SL_PAGE_TOKENS, key, key + sl_attention_keys(shape),
-                              width);
+    void *head = cache_of(cpu, layer, kv_head) + page * sl_page_bytes(cpu);
+    cpu->team.kernels->append(cpu->limits.kv, head, position % SL_PAGE_TOKENS, key,
+                              key + sl_attention_keys(shape), width);
 }
 
 /* Attends with some of a KV head's queries, which are numbered by row and then by head. Those of
@@ -70,8 +70,10 @@ static void attend_range(const sl_cpu *cpu, const sl_attention_layer *layer, int
                          int end) {
     const sl_shape *shape = &cpu->shape;
     int group = group_size(shape), width = shape->attention.width;
-    sl_queries queries = {
-        .width = width, .cache = cache_of(cpu, layer, kv_head), .page_bytes = sl_page_bytes(shape)};
+    sl_queries queries = {.type = cpu->limits.kv,
+                          .width = width,
+                          .cache = cache_of(cpu, layer, kv_head),
+                          .page_bytes = sl_page_bytes(cpu)};
     for (int i = first; i < end; i++) {
         int row = i / group, head = kv_head * group + i % group;
         const float *values = query_of(cpu, row, head);

@@ -46,6 +46,11 @@ static sluice_status choose_team(const sl_device *device, sl_cpu_team *team, slu
     return SLUICE_OK;
 }
 
+/* Rounding activations to 8 bits is enough to change which experts a row chooses. */
+static int activation_terms(const sl_shape *shape) {
+    return shape->experts.count ? SL_MAX_TERMS : 1;
+}
+
 static sluice_status probe(const sl_device *device, sl_device_info *info, sluice_error *error) {
     sl_cpu_team team;
     SL_TRY(choose_team(device, &team, error));
@@ -87,9 +92,10 @@ static void *take(sl_arena *arena, size_t count, size_t item_bytes) {
     return start;
 }
 
-static sl_activations take_activations(sl_arena *arena, size_t count) {
-    sl_activations x = {.values = take(arena, count, sizeof(float))};
-    x.quantized = take(arena, count / SL_GROUP, sizeof(sl_quantized));
+static sl_activations take_activations(sl_cpu *cpu, size_t count) {
+    size_t groups = activation_terms(&cpu->shape) * count / SL_GROUP;
+    sl_activations x = {.values = take(&cpu->scratch, count, sizeof(float))};
+    x.quantized = take(&cpu->scratch, groups, sizeof(sl_quantized));
     return x;
 }
 
@@ -104,7 +110,7 @@ static void lay_out_experts(sl_cpu *cpu) {
     experts->mixtures = take(scratch, rows, sizeof(sl_mixture));
     experts->places = take(scratch, choices, sizeof(int));
     experts->groups = take(scratch, sl_most_groups(shape, choices), sizeof(sl_row_group));
-    experts->line = take_activations(scratch, choices * SL_MAX(hidden, width));
+    experts->line = take_activations(cpu, choices * SL_MAX(hidden, width));
     experts->projected = take(scratch, choices * SL_MAX(hidden, 2 * width), sizeof(float));
 }
 
@@ -118,7 +124,7 @@ static void lay_out(sl_cpu *cpu) {
     cpu->gdn_history =
         take(&cpu->state, layers * sl_layer_history_values(shape, limits), sizeof(float));
     cpu->seen = take(&cpu->state, limits->slots * tokens, sizeof(uint32_t));
-    cpu->pages = take(&cpu->kv, limits->pages, sl_page_bytes(shape));
+    cpu->pages = take(&cpu->kv, limits->pages, sl_page_bytes(cpu));
 
     int mixed = SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
     int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
@@ -129,7 +135,7 @@ static void lay_out(sl_cpu *cpu) {
     cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
     cpu->projected = take(scratch, rows * SL_MAX(projected, fed), sizeof(float));
     cpu->convolved = take(scratch, sl_convolved_values(shape, limits, cpu->gdn), sizeof(float));
-    cpu->input = take_activations(scratch, rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn)));
+    cpu->input = take_activations(cpu, rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn)));
     cpu->logits = take(scratch, (size_t)sl_logit_rows(limits) * shape->vocabulary, sizeof(float));
     cpu->samplers = SL_MIN(limits->slots, MAX_SAMPLERS);
     cpu->candidates = take(scratch, cpu->samplers * tokens, sizeof(sl_candidate));
@@ -187,6 +193,7 @@ static sluice_status create(const sl_device *device, const sl_shape *shape, cons
     *backend = NULL;
     sl_cpu_team team;
     SL_TRY(choose_team(device, &team, error));
+    team.terms = activation_terms(shape);
     sl_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) return sl_out_of_memory(error);
     *cpu = (sl_cpu){.base.ops = &sl_cpu_backend,

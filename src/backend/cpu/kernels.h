@@ -15,23 +15,23 @@ enum {
     SL_ATTENTION_QUERIES = 32 /* in one sl_queries */
 };
 
-/* A Q6_K code is stored as its value plus this. */
-enum { SL_CENTRE = 32 };
+/* The spans of a group that a scale of weights can cover: either half, or this. */
+enum { SL_WHOLE_GROUP = 2, SL_SPANS };
 
-/* Activations for a product with K-quants: value = scale * code. The scale is not finite
- * if a value was not. The sums let a product undo the offsets of the weights' codes. */
+enum { SL_CENTRE = 32 }; /* that of Q6_K; the others are this times a power of two */
+
+/* Activations for weights of few bits: value = scale * code. The scale is not finite if a value was
+ * not. The sums let a product undo the offsets of the weights' codes. */
 typedef struct {
     int8_t codes[SL_GROUP];
     float scale;
-    float sum;           /* of scale * code */
-    int32_t centring[2]; /* -SL_CENTRE times the sum of each half's codes */
+    float sums[SL_SPANS];       /* of scale * code */
+    int32_t centring[SL_SPANS]; /* -SL_CENTRE times the sum of the codes */
 } sl_quantized;
 
-/* K-quants meet 8-bit activations, whose error is small beside their own. Beside that of Q8_0 it
- * would not be, so Q8_0 meets fp32 like the unquantized types. */
-static inline bool sl_is_k_quant(sl_type type) {
-    return type == SL_Q4_K || type == SL_Q5_K || type == SL_Q6_K;
-}
+/* A quantized row is one term, or the sum of two, of which the second holds what the first rounded
+ * away. That gives 16 bits, for twice the arithmetic. */
+enum { SL_MAX_TERMS = 2 };
 
 /* Consecutive tiles of weights times some rows of activations. */
 typedef struct {
@@ -39,28 +39,37 @@ typedef struct {
     const void *tiles;
     int outputs; /* the tiles' rows, less padding; up to SL_PRODUCT_TILES tiles if rows is 1 */
     int columns; /* a multiple of SL_GROUP */
-    int rows;
-    const sl_quantized *quantized; /* [rows][columns / SL_GROUP], for K-quants */
+    int rows, terms;
+    const sl_quantized *quantized; /* [rows][terms][columns / SL_GROUP], for types of few bits */
     const float *values;           /* [rows][columns], for the other types */
     float *out;
     size_t out_stride;
     bool add; /* to what `out` holds */
 } sl_product;
 
-/* One head's share of one KV page, which starts as zeros. Keys and values are F16 tiles: a key is
- * a row of its tile, and a value a column. Each has a scale that brings it into fp16's range. The
- * halves are always finite, so a stale or later token that is masked out can spoil nothing. */
+/* One head's share of one KV page, which starts as zeros. Keys and values are tiles: a key is a row
+ * of its tile, and a value a column. Each has a scale that brings it into fp16's range. What is
+ * under that scale is always finite, so a stale or later token that is masked out can spoil
+ * nothing. */
 typedef struct {
     float key_scales[SL_PAGE_TOKENS], value_scales[SL_PAGE_TOKENS];
     uint16_t halves[]; /* all keys, then all values, their widths padded */
 } sl_kv_head;
 
+/* With SL_KV_8 this takes the place of the halves: half = step * code. */
+typedef struct {
+    float key_steps[SL_KV_GROUPS][SL_PAGE_TOKENS], value_steps[SL_KV_GROUPS][SL_PAGE_TOKENS];
+    int8_t codes[];
+} sl_kv_bytes;
+
 static inline int sl_padded_width(int width) {
     return SL_ROUND_UP(width, SL_MAX_TILE_ROWS);
 }
 
-static inline size_t sl_kv_head_bytes(int width) {
-    return sizeof(sl_kv_head) + sizeof(uint16_t) * 2 * SL_PAGE_TOKENS * sl_padded_width(width);
+static inline size_t sl_kv_head_bytes(sl_kv_type type, int width) {
+    size_t count = (size_t)2 * SL_PAGE_TOKENS * sl_padded_width(width);
+    return sizeof(sl_kv_head) +
+           (type == SL_KV_8 ? sizeof(sl_kv_bytes) + count : count * sizeof(uint16_t));
 }
 
 typedef struct {
@@ -72,6 +81,7 @@ typedef struct {
 
 /* Queries that read the same KV head of the same sequence, in order of position. */
 typedef struct {
+    sl_kv_type type;
     int width, count;
     const char *cache; /* the head in page 0 of the pool */
     size_t page_bytes;
@@ -85,11 +95,12 @@ typedef struct {
     void (*normalize)(const float *x, const float *weight, int count, float epsilon, float *out);
     /* out = silu(gate) * up; here and in `quantize`, count is a multiple of SL_GROUP */
     void (*activate)(const float *gate, const float *up, int count, float *out);
-    void (*quantize)(const float *x, int count, sl_quantized *out);
+    void (*quantize)(const float *x, int count, int terms, sl_quantized *out);
     void (*multiply_floats)(const sl_product *product);
     void (*multiply_codes)(const sl_product *product);
     /* Stores the key and value of the page's token `index`. */
-    void (*append)(sl_kv_head *head, int index, const float *key, const float *value, int width);
+    void (*append)(sl_kv_type type, sl_kv_head *head, int index, const float *key,
+                   const float *value, int width);
     /* out = softmax(query . keys / sqrt(width)) values * sigmoid(gate), up to each position */
     void (*attend)(const sl_queries *queries);
 } sl_kernels;

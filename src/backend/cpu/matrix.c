@@ -4,7 +4,7 @@
 
 static size_t part_bytes(const sl_tensor *part) {
     return SL_ROUND_UP((size_t)part->rows, SL_MAX_TILE_ROWS) *
-           sl_row_bytes(part->type, part->columns);
+           sl_tiled_row_bytes(part->type, part->columns);
 }
 
 static size_t expert_bytes(const sl_stack *stack) {
@@ -23,7 +23,7 @@ size_t sl_tiled_bytes(const sl_stack *stack) {
 
 static char *tile_at(const sl_cpu_matrix *matrix, int expert, int part, int row) {
     return matrix->tiles[part] + expert * matrix->expert_bytes +
-           row * sl_row_bytes(matrix->stack.parts[part].type, matrix->columns);
+           row * sl_tiled_row_bytes(matrix->stack.parts[part].type, matrix->columns);
 }
 
 static void pack_part(const sl_cpu_team *team, const sl_cpu_matrix *matrix, int part) {
@@ -38,15 +38,17 @@ static void pack_part(const sl_cpu_team *team, const sl_cpu_matrix *matrix, int 
 }
 
 sl_cpu_matrix sl_tile(const sl_cpu_team *team, const sl_stack *stack, void *memory) {
-    sl_cpu_matrix matrix = {
-        .stack = *stack, .columns = stack->parts[0].columns, .expert_bytes = expert_bytes(stack)};
+    sl_cpu_matrix matrix = {.stack = *stack,
+                            .columns = stack->parts[0].columns,
+                            .terms = team->terms,
+                            .expert_bytes = expert_bytes(stack)};
     char *tiles = memory;
     for (int i = 0; i < stack->count; i++) {
         const sl_tensor *part = &stack->parts[i];
         matrix.tiles[i] = tiles;
         matrix.outputs += part->rows;
-        matrix.reads_quantized |= sl_is_k_quant(part->type);
-        matrix.reads_values |= !sl_is_k_quant(part->type);
+        matrix.reads_quantized |= sl_has_few_bits(part->type);
+        matrix.reads_values |= !sl_has_few_bits(part->type);
         pack_part(team, &matrix, i);
         tiles += part_bytes(part);
     }
@@ -57,15 +59,19 @@ static float *values_of(const sl_cpu_matrix *matrix, const sl_activations *x, si
     return x->values + row * matrix->columns;
 }
 
+static size_t quantized_groups(const sl_cpu_matrix *matrix) {
+    return (size_t)matrix->terms * matrix->columns / SL_GROUP;
+}
+
 static sl_quantized *quantized_of(const sl_cpu_matrix *matrix, const sl_activations *x,
                                   size_t row) {
-    return x->quantized + row * matrix->columns / SL_GROUP;
+    return x->quantized + row * quantized_groups(matrix);
 }
 
 void sl_quantize_for(const sl_cpu_team *team, const sl_cpu_matrix *matrix, const sl_activations *x,
                      int row) {
     if (matrix->reads_quantized)
-        team->kernels->quantize(values_of(matrix, x, row), matrix->columns,
+        team->kernels->quantize(values_of(matrix, x, row), matrix->columns, matrix->terms,
                                 quantized_of(matrix, x, row));
 }
 
@@ -76,7 +82,7 @@ void sl_copy_for(const sl_cpu_matrix *matrix, const sl_activations *from, int fr
                matrix->columns * sizeof(float));
     if (matrix->reads_quantized)
         memcpy(quantized_of(matrix, to, to_row), quantized_of(matrix, from, from_row),
-               matrix->columns / SL_GROUP * sizeof(sl_quantized));
+               quantized_groups(matrix) * sizeof(sl_quantized));
 }
 
 /* A product, with the outputs of each part cut into bands that threads take one at a time. */
@@ -115,12 +121,13 @@ static void multiply_band(const banded_product *whole, sl_row_group group, int b
                           .outputs = SL_MIN(height, parts[part].rows - first),
                           .columns = matrix->columns,
                           .rows = group.rows,
+                          .terms = matrix->terms,
                           .quantized = quantized_of(matrix, whole->x, group.first),
                           .values = values_of(matrix, whole->x, group.first),
                           .out = out + first,
                           .out_stride = matrix->outputs,
                           .add = whole->add};
-    if (sl_is_k_quant(product.type))
+    if (sl_has_few_bits(product.type))
         whole->kernels->multiply_codes(&product);
     else
         whole->kernels->multiply_floats(&product);

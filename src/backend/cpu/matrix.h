@@ -7,11 +7,12 @@
 typedef struct {
     const sl_kernels *kernels;
     int threads;
+    int terms; /* of quantized activations */
 } sl_cpu_team;
 
 typedef struct {
     sl_stack stack;
-    int columns, outputs;
+    int columns, outputs, terms;
     bool reads_values, reads_quantized; /* of its activations */
     char *tiles[SL_MAX_STACKED];        /* of the first expert */
     size_t expert_bytes;

@@ -73,9 +73,12 @@ static inline const float *sl_values_of(const sl_vector *vector) {
     return (const float *)vector;
 }
 
-static inline size_t sl_page_bytes(const sl_shape *shape) {
-    return sl_kv_head_bytes(shape->attention.width) * shape->attention.kv_heads *
-           shape->attention_layers;
+static inline size_t sl_head_bytes(const sl_cpu *cpu) {
+    return sl_kv_head_bytes(cpu->limits.kv, cpu->shape.attention.width);
+}
+
+static inline size_t sl_page_bytes(const sl_cpu *cpu) {
+    return sl_head_bytes(cpu) * cpu->shape.attention.kv_heads * cpu->shape.attention_layers;
 }
 
 /* stages.c */

@@ -92,12 +92,23 @@ static void unused_pages_take_no_memory(void **state) {
     ops->destroy(backend);
 }
 
+static void bytes_take_little_over_half_the_pages_of_halves(void **state) {
+    (void)state;
+    sl_limits narrow = limits;
+    narrow.kv = SL_KV_8;
+    sl_memory halves, bytes;
+    ops->plan(&(sl_device){0}, &shape, &limits, &halves);
+    ops->plan(&(sl_device){0}, &shape, &narrow, &bytes);
+    assert_near((double)bytes.kv / (double)halves.kv, 0.55, 0.02);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_named_set_is_used_or_refused),
         cmocka_unit_test(wide_heads_are_refused),
         cmocka_unit_test(too_little_memory_is_an_error),
         cmocka_unit_test(unused_pages_take_no_memory),
+        cmocka_unit_test(bytes_take_little_over_half_the_pages_of_halves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -160,7 +160,7 @@ static void check_row(const model *m, const result *got, int row, double bound) 
     assert_at_most(relative_error(got->x[row], x, HIDDEN), bound);
 }
 
-static const double FP32_BOUND = 2e-6, QUANTIZED_BOUND = 2e-2;
+static const double FP32_BOUND = 2e-6, QUANTIZED_BOUND = 1e-4;
 
 static void run_and_check(model m, sl_simd_set set, double bound) {
     result *got = run(&m, set, 2, ROWS);

@@ -1,8 +1,7 @@
 /* Tiling and products, for every weight type, against float64 on the decoded weights. */
 #include "backend/cpu/matrix.h"
-#include "base/half.h"
 #include "sets.h"
-#include "weights/blocks.h"
+#include "support/tensors.h"
 
 #include <string.h>
 
@@ -10,34 +9,38 @@ enum { MOST_ROWS = SL_PRODUCT_ROWS + 15, THREADS = 2 };
 /* Heights of a matrix, neither a whole number of tiles. */
 enum { SHORT = 37, TALL = 2 * SL_PRODUCT_TILES * SL_MAX_TILE_ROWS + SHORT };
 
-static void set_half(char *block, size_t offset, float value) {
-    uint16_t half = sl_f32_to_f16(value);
-    memcpy(block + offset, &half, sizeof half);
+/* A type of weights, and the terms of the activations that meet it. */
+typedef struct {
+    sl_type type;
+    int terms;
+} form;
+
+static form next_form(form last) {
+    bool more = sl_has_few_bits(last.type) && last.terms < SL_MAX_TERMS;
+    return more ? (form){last.type, last.terms + 1} : (form){last.type + 1, 1};
 }
 
-/* Gives a block of arbitrary bytes finite scales, some of them subnormal. */
-static void set_scales(sl_type type, char *block, uint64_t *seed) {
-    float value = random_normal(seed) * (random_below(seed, 4) ? 1e-2f : 1e-5f);
-    if (type == SL_F32)
-        memcpy(block, &value, sizeof value);
-    else if (type == SL_BF16)
-        memcpy(block, &(uint16_t){sl_float_bits(value) >> 16}, sizeof(uint16_t));
+/* Gives a block of arbitrary bytes finite scales, some of them subnormal halves. */
+static void set_scales(sl_type type, unsigned char *block, uint64_t *seed) {
+    float size = random_below(seed, 4) ? 1e-2f : 1e-5f, d = size * random_normal(seed);
+    block_factors factors = factors_of(type);
+    if (factors.spread)
+        put_f16(block + factors.d_at, d);
     else
-        set_half(block, type == SL_Q6_K ? offsetof(sl_block_q6_k, d) : 0, value);
-    if (type == SL_Q4_K || type == SL_Q5_K)
-        set_half(block, offsetof(sl_block_q4_k, dmin), value * random_between(seed, 0, 16));
+        scale_block(seed, type, size, block);
+    if (factors.second_at) put_f16(block + factors.second_at, d * random_between(seed, 0, 16));
 }
 
 /* The first rows hold each type's extreme codes, which would overflow a careless partial sum. The
  * data is at an odd address. */
-static sl_tensor random_tensor(sl_type type, int rows, int columns, uint64_t *seed) {
+static sl_tensor harsh_tensor(sl_type type, int rows, int columns, uint64_t *seed) {
     static const uint8_t extremes[] = {0xFF, 0x80, 0x7F, 0x00};
     sl_tensor tensor = {.type = type, .rows = rows, .columns = columns};
     size_t size = sl_tensor_bytes(&tensor), row_bytes = sl_row_bytes(type, columns);
-    char *memory = malloc(1 + size), *data = memory + 1;
+    unsigned char *memory = malloc(1 + size), *data = memory + 1;
     for (size_t i = 0; i < size; i++)
         data[i] =
-            (char)(i / row_bytes < sizeof extremes ? extremes[i / row_bytes] : random_bits(seed));
+            i / row_bytes < sizeof extremes ? extremes[i / row_bytes] : (uint8_t)random_bits(seed);
     for (size_t i = 0; i < size; i += sl_types[type].block_bytes) set_scales(type, data + i, seed);
     tensor.data = data;
     return tensor;
@@ -52,18 +55,18 @@ typedef struct {
 
 /* A stack of two parts. Row 0 of the activations is all extreme codes, row 1
  * has an outlier and row 2 is zero. */
-static fixture set_up(sl_simd_set set, sl_type first, sl_type second, int height) {
+static fixture set_up(sl_simd_set set, int terms, sl_type first, sl_type second, int height) {
     uint64_t seed = first * SL_TYPE_COUNT + second;
     int unit = SL_MAX(sl_types[first].block_values, sl_types[second].block_values);
     int columns = unit == SL_K_VALUES ? 3 * SL_K_VALUES : 19 * SL_GROUP;
     sl_stack stack = {.count = 2};
-    stack.parts[0] = random_tensor(first, height, columns, &seed);
-    stack.parts[1] = random_tensor(second, 6, columns, &seed);
-    fixture f = {.team = {sl_kernels_of(set), THREADS}};
+    stack.parts[0] = harsh_tensor(first, height, columns, &seed);
+    stack.parts[1] = harsh_tensor(second, 6, columns, &seed);
+    fixture f = {.team = {sl_kernels_of(set), THREADS, terms}};
     f.matrix = sl_tile(&f.team, &stack, malloc(sl_tiled_bytes(&stack)));
     size_t count = (size_t)MOST_ROWS * columns;
     f.x = (sl_activations){MOST_ROWS, random_floats(&seed, count),
-                           malloc(count / SL_GROUP * sizeof(sl_quantized))};
+                           malloc(terms * count / SL_GROUP * sizeof(sl_quantized))};
     for (int i = 0; i < columns; i++) f.x.values[i] = -3, f.x.values[2 * columns + i] = 0;
     f.x.values[columns + 40] = 1e5f;
     f.out = random_floats(&seed, (size_t)MOST_ROWS * f.matrix.outputs);
@@ -84,11 +87,16 @@ static void multiply(const fixture *f, int first_row, int rows, bool add, float 
     sl_multiply(&f->team, &f->matrix, &x, add, out);
 }
 
-/* The quantizer's error has its own test, so K-quants answer to quantized activations. */
-static double activation(const fixture *f, sl_type type, size_t at) {
-    if (!sl_is_k_quant(type)) return f->x.values[at];
-    const sl_quantized *group = &f->x.quantized[at / SL_GROUP];
-    return (double)group->scale * group->codes[at % SL_GROUP];
+/* The quantizer's error has its own test, so types of few bits answer to quantized activations. */
+static double activation(const fixture *f, sl_type type, size_t row, size_t column) {
+    size_t columns = f->matrix.columns, terms = f->matrix.terms;
+    if (!sl_has_few_bits(type)) return f->x.values[row * columns + column];
+    double sum = 0;
+    for (size_t term = row * terms; term < (row + 1) * terms; term++) {
+        const sl_quantized *group = &f->x.quantized[(term * columns + column) / SL_GROUP];
+        sum += (double)group->scale * group->codes[column % SL_GROUP];
+    }
+    return sum;
 }
 
 static void check_output(const fixture *f, const sl_tensor *part, int index, const float *out) {
@@ -99,7 +107,7 @@ static void check_output(const fixture *f, const sl_tensor *part, int index, con
     for (size_t row = 0; row < MOST_ROWS; row++) {
         double sum = 0, magnitude = 0;
         for (int i = 0; i < part->columns; i++) {
-            double term = weights[i] * activation(f, part->type, row * part->columns + i);
+            double term = weights[i] * activation(f, part->type, row, i);
             sum += term;
             magnitude += fabs(term);
         }
@@ -109,8 +117,8 @@ static void check_output(const fixture *f, const sl_tensor *part, int index, con
 
 static void products_match_float64(void **state) {
     sl_simd_set set = set_under_test(state);
-    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, (type + 1) % SL_TYPE_COUNT, SHORT);
+    for (form each = {0, 1}; each.type < SL_TYPE_COUNT; each = next_form(each)) {
+        fixture f = set_up(set, each.terms, each.type, (each.type + 1) % SL_TYPE_COUNT, SHORT);
         multiply(&f, 0, MOST_ROWS, false, f.out);
         const float *out = f.out;
         for (const sl_tensor *part = f.matrix.stack.parts; part < f.matrix.stack.parts + 2; part++)
@@ -121,8 +129,8 @@ static void products_match_float64(void **state) {
 
 static void a_row_has_the_same_bits_in_any_company(void **state) {
     sl_simd_set set = set_under_test(state);
-    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, type, SHORT);
+    for (form each = {0, 1}; each.type < SL_TYPE_COUNT; each = next_form(each)) {
+        fixture f = set_up(set, each.terms, each.type, each.type, SHORT);
         multiply(&f, 0, MOST_ROWS, false, f.out);
         f.team.threads = 1;
         for (int first = 0, rows = 1; first + rows <= MOST_ROWS; first += rows++) {
@@ -138,8 +146,8 @@ static void a_row_has_the_same_bits_in_any_company(void **state) {
 
 static void a_mat_vec_has_the_same_bits_for_any_thread_count(void **state) {
     sl_simd_set set = set_under_test(state);
-    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, type, TALL);
+    for (form each = {0, 1}; each.type < SL_TYPE_COUNT; each = next_form(each)) {
+        fixture f = set_up(set, each.terms, each.type, each.type, TALL);
         multiply(&f, 3, 2, false, f.out);
         for (f.team.threads = 1; f.team.threads <= 3; f.team.threads++) {
             float *out = calloc(f.matrix.outputs, sizeof *out);
@@ -152,7 +160,7 @@ static void a_mat_vec_has_the_same_bits_for_any_thread_count(void **state) {
 }
 
 static void adding_keeps_what_was_there(void **state) {
-    fixture f = set_up(set_under_test(state), SL_Q4_K, SL_F16, SHORT);
+    fixture f = set_up(set_under_test(state), 1, SL_Q4_K, SL_F16, SHORT);
     size_t count = (size_t)MOST_ROWS * f.matrix.outputs;
     float *sums = malloc(count * sizeof *sums);
     for (size_t i = 0; i < count; i++) sums[i] = (float)i;
@@ -165,8 +173,8 @@ static void adding_keeps_what_was_there(void **state) {
 
 static void nan_and_infinity_spoil_their_own_row(void **state) {
     sl_simd_set set = set_under_test(state);
-    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
-        fixture f = set_up(set, type, type, SHORT);
+    for (form each = {0, 1}; each.type < SL_TYPE_COUNT; each = next_form(each)) {
+        fixture f = set_up(set, each.terms, each.type, each.type, SHORT);
         f.x.values[3 * f.matrix.columns + 77] = NAN;
         f.x.values[5 * f.matrix.columns + 300] = -INFINITY;
         multiply(&f, 0, MOST_ROWS, false, f.out);
@@ -180,7 +188,7 @@ static void nan_and_infinity_spoil_their_own_row(void **state) {
 
 static void every_half_is_widened_exactly(void **state) {
     enum { HALVES = 1 << 16 };
-    sl_cpu_team team = {sl_kernels_of(set_under_test(state)), THREADS};
+    sl_cpu_team team = {sl_kernels_of(set_under_test(state)), THREADS, 1};
     uint16_t(*weights)[SL_GROUP] = calloc(HALVES, sizeof *weights);
     for (int i = 0; i < HALVES; i++) weights[i][0] = (uint16_t)i;
     sl_stack stack = {.count = 1, .parts = {{SL_F16, HALVES, SL_GROUP, weights}}};
@@ -196,6 +204,64 @@ static void every_half_is_widened_exactly(void **state) {
     free(weights);
 }
 
+static sl_quantized unit_at(size_t index) {
+    sl_quantized group = {.scale = 1};
+    size_t half = index / (SL_GROUP / 2);
+    group.codes[index] = 1;
+    group.sums[half] = group.sums[SL_WHOLE_GROUP] = 1;
+    group.centring[half] = group.centring[SL_WHOLE_GROUP] = -SL_CENTRE;
+    return group;
+}
+
+/* One weight at a time, so that neither a sum nor a tolerance can hide a wrong one. */
+static void tiles_hold_exactly_the_values_of_the_file(void **state) {
+    sl_simd_set set = set_under_test(state);
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        fixture f = set_up(set, 1, type, type, SHORT);
+        const sl_tensor *part = f.matrix.stack.parts;
+        size_t columns = part->columns;
+        float *weights = must_allocate(SHORT * columns, sizeof *weights);
+        sl_decode_values(type, part->data, SHORT * columns, weights);
+        for (size_t column = 0; column < columns; column++) {
+            memset(f.x.values, 0, columns * sizeof(float));
+            memset(f.x.quantized, 0, columns / SL_GROUP * sizeof(sl_quantized));
+            f.x.values[column] = 1;
+            f.x.quantized[column / SL_GROUP] = unit_at(column % SL_GROUP);
+            sl_multiply(&f.team, &f.matrix, &(sl_activations){1, f.x.values, f.x.quantized}, false,
+                        f.out);
+            for (size_t i = 0; i < SHORT; i++)
+                assert_near(f.out[i], weights[i * columns + column], 0);
+        }
+        free(weights);
+        tear_down(&f);
+    }
+}
+
+static void mxfp4_takes_its_smallest_exponents(void **state) {
+    enum { EXPONENTS = 4, LEVEL_12 = 7 };
+    sl_cpu_team team = {sl_kernels_of(set_under_test(state)), THREADS, 1};
+    sl_block_mxfp4 blocks[EXPONENTS];
+    for (int i = 0; i < EXPONENTS; i++) blocks[i] = (sl_block_mxfp4){i, {LEVEL_12}};
+    sl_stack stack = {.count = 1, .parts = {{SL_MXFP4, EXPONENTS, SL_GROUP, blocks}}};
+    sl_cpu_matrix matrix = sl_tile(&team, &stack, malloc(sl_tiled_bytes(&stack)));
+    float x[SL_GROUP] = {1}, out[EXPONENTS];
+    sl_quantized unit = unit_at(0);
+    sl_multiply(&team, &matrix, &(sl_activations){1, x, &unit}, false, out);
+    for (int i = 0; i < EXPONENTS; i++) assert_near(out[i], ldexp(12, i - 128), 0);
+    free(matrix.tiles[0]);
+}
+
+static void tiles_take_about_the_bytes_of_the_file(void **state) {
+    (void)state;
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
+        sl_stack stack = {.count = 1, .parts = {{type, SL_MAX_TILE_ROWS, SL_K_VALUES, NULL}}};
+        double growth = (double)sl_tiled_bytes(&stack) / (double)sl_tensor_bytes(stack.parts);
+        assert_at_most(growth, type == SL_IQ3_S                       ? 1.26
+                               : type == SL_Q3_K || type == SL_IQ4_XS ? 1.04
+                                                                      : 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FOR_EACH_SET(products_match_float64),
@@ -204,6 +270,9 @@ int main(void) {
         FOR_EACH_SET(adding_keeps_what_was_there),
         FOR_EACH_SET(nan_and_infinity_spoil_their_own_row),
         FOR_EACH_SET(every_half_is_widened_exactly),
+        FOR_EACH_SET(tiles_hold_exactly_the_values_of_the_file),
+        FOR_EACH_SET(mxfp4_takes_its_smallest_exponents),
+        cmocka_unit_test(tiles_take_about_the_bytes_of_the_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

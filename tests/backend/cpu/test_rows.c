@@ -44,20 +44,29 @@ static void activations_match_float64(void **state) {
     free(gate), free(up);
 }
 
-static void check_group(const float *x, const sl_quantized *group) {
-    float peak = 0;
-    int sums[2] = {0};
-    for (int i = 0; i < SL_GROUP; i++) {
-        peak = SL_MAX(peak, fabsf(x[i]));
-        sums[i / (SL_GROUP / 2)] += group->codes[i];
-    }
+static void check_sums(const sl_quantized *group) {
+    int sums[SL_SPANS] = {0};
     for (int i = 0; i < SL_GROUP; i++) {
         assert_true(group->codes[i] > INT8_MIN);
-        assert_near((double)group->scale * group->codes[i], x[i], 0.5001 * peak / INT8_MAX);
+        sums[i / (SL_GROUP / 2)] += group->codes[i];
+        sums[SL_WHOLE_GROUP] += group->codes[i];
     }
-    assert_near(group->sum, group->scale * (float)(sums[0] + sums[1]), 0);
-    for (int half = 0; half < 2; half++)
-        assert_int_equal(group->centring[half], -SL_CENTRE * sums[half]);
+    for (int span = 0; span < SL_SPANS; span++) {
+        assert_near(group->sums[span], group->scale * (float)sums[span], 0);
+        assert_int_equal(group->centring[span], -SL_CENTRE * sums[span]);
+    }
+}
+
+static void check_group(const float *x, const sl_quantized *first, const sl_quantized *second) {
+    float peak = 0;
+    for (int i = 0; i < SL_GROUP; i++) peak = SL_MAX(peak, fabsf(x[i]));
+    for (int i = 0; i < SL_GROUP; i++) {
+        double coarse = (double)first->scale * first->codes[i], step = peak / INT8_MAX;
+        assert_near(coarse, x[i], 0.5001 * step);
+        assert_near(coarse + (double)second->scale * second->codes[i], x[i], step / 500);
+    }
+    check_sums(first);
+    check_sums(second);
 }
 
 static void quantizing_errs_by_half_a_step_of_its_own_group(void **state) {
@@ -67,9 +76,10 @@ static void quantizing_errs_by_half_a_step_of_its_own_group(void **state) {
     float *x = random_floats(&seed, COUNT);
     for (size_t i = 0; i < COUNT; i++) x[i] *= magnitudes[i / SL_GROUP % SL_COUNT(magnitudes)];
     x[3 * SL_GROUP + 5] = -1e5f;
-    sl_quantized groups[GROUPS];
-    kernels->quantize(x, COUNT, groups);
-    for (size_t i = 0; i < GROUPS; i++) check_group(x + i * SL_GROUP, &groups[i]);
+    sl_quantized groups[SL_MAX_TERMS * GROUPS];
+    kernels->quantize(x, COUNT, SL_MAX_TERMS, groups);
+    for (size_t i = 0; i < GROUPS; i++)
+        check_group(x + i * SL_GROUP, &groups[i], &groups[GROUPS + i]);
     free(x);
 }
 
@@ -80,7 +90,7 @@ static void quantizing_passes_on_what_is_not_finite(void **state) {
         float x[SL_GROUP] = {1e30f, -2};
         x[i % SL_GROUP] = spoilers[i / SL_GROUP];
         sl_quantized group;
-        kernels->quantize(x, SL_GROUP, &group);
+        kernels->quantize(x, SL_GROUP, 1, &group);
         assert_false(isfinite(group.scale));
     }
 }

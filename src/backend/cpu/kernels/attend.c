@@ -1,47 +1,13 @@
 /* Causal attention over KV pages.
  *
  * Mapping:  a page's keys and values are F16 tiles, so both products are those of F16 weights.
- * Numerics: keys and values are rounded to fp16 after scaling; all else is fp32. Each query folds
- *           in the pages one by one, and a page beyond its position changes none of its bits. */
-#include "backend/cpu/kernels/set.h"
+ *           Tiles of bytes are widened to F32 one at a time, for all the queries.
+ * Numerics: all is fp32 but the pages. Each query folds them in one by one, and a page beyond its
+ *           position changes none of its bits. */
+#include "backend/cpu/kernels/pages.h"
 
-#define PEAK_HALF 0x1p15f /* what the largest magnitude of a key or value is scaled to */
 /* A token this far below the best weighs under 1e-21. It is dropped, as subnormals are slow. */
 #define NEGLIGIBLE_SCORE (-50.0f)
-
-/* Fills the padded width of `halves`, and returns their scale. */
-static float narrow(const float *values, int width, uint16_t *halves) {
-    int padded = sl_padded_width(width);
-    float whole[SL_MAX_HEAD_WIDTH];
-    for (int i = 0; i < padded; i += LANES) v_store(whole + i, v_load_some(values + i, width - i));
-    float peak = peak_of(whole, padded);
-    for (int i = 0; i < padded; i += LANES)
-        v_store_f16(halves + i,
-                    isfinite(peak) ? v_load(whole + i) * (PEAK_HALF / peak) : (vfloat){0});
-    return peak / PEAK_HALF;
-}
-
-/* Where in a head's halves the tile with `token`'s key begins, and the tile with `dimension`. */
-static size_t key_tile(int padded, int token) {
-    return (size_t)(token - token % TILE_ROWS) * padded;
-}
-
-static size_t value_tile(int padded, int dimension) {
-    return (size_t)(padded + dimension) * SL_PAGE_TOKENS;
-}
-
-void SL_SIMD_NAME(sl_append)(sl_kv_head *head, int index, const float *key, const float *value,
-                             int width) {
-    int padded = sl_padded_width(width);
-    uint16_t halves[SL_MAX_HEAD_WIDTH];
-    head->key_scales[index] = narrow(key, width, halves);
-    uint16_t *row = head->halves + key_tile(padded, index) + index % TILE_ROWS;
-    for (int i = 0; i < padded; i++) row[(size_t)i * TILE_ROWS] = halves[i];
-    head->value_scales[index] = narrow(value, width, halves);
-    for (int i = 0; i < padded; i += TILE_ROWS)
-        memcpy(head->halves + value_tile(padded, i) + (size_t)index * TILE_ROWS, halves + i,
-               TILE_ROWS * sizeof halves[0]);
-}
 
 /* The softmax of the pages so far, for each query. Rows of queries and sums are `padded` apart. */
 typedef struct {
@@ -86,22 +52,92 @@ static void weigh(softmax *state, int query, const sl_kv_head *head, int visible
     state->total[query] += v_sum(total);
 }
 
-/* out[query][outputs] = tiles * x[query][columns], or with `add`, += */
-static void multiply(const uint16_t *tiles, int outputs, int columns, const float *x, int queries,
-                     bool add, float *out) {
+/* `product` lacks only its weights, which are all of a page's keys or values. */
+static void multiply_halves(const uint16_t *tiles, sl_product product) {
     enum { BAND = SL_PRODUCT_TILES * TILE_ROWS };
-    for (int first = 0; first < outputs; first += BAND) {
-        sl_product product = {.type = SL_F16,
-                              .tiles = tiles + (size_t)first * columns,
-                              .outputs = SL_MIN(BAND, outputs - first),
-                              .columns = columns,
-                              .rows = queries,
-                              .values = x,
-                              .out = out + first,
-                              .out_stride = outputs,
-                              .add = add};
+    product.type = SL_F16;
+    for (int first = 0, outputs = product.outputs; first < outputs; first += BAND) {
+        sl_product band = product;
+        band.tiles = tiles + (size_t)first * product.columns;
+        band.outputs = SL_MIN(BAND, outputs - first);
+        band.out += first;
+        SL_SIMD_NAME(sl_multiply_floats)(&band);
+    }
+}
+
+/* Each fills `tile` with the one that begins at output `first`: a token, or a dimension. */
+typedef void widener(const sl_kv_bytes *page, int padded, int first, tile_column *tile);
+
+static void widen_keys(const sl_kv_bytes *page, int padded, int first, tile_column *tile) {
+    const int8_t *codes = page->codes + key_tile(padded, first);
+    for (int group = 0; group < SL_KV_GROUPS; group++)
+        for (int i = 0; i < step_width(padded); i++, tile++, codes += TILE_ROWS) {
+            prefetch_after((const char *)codes, TILE_ROWS, ONE_STREAM);
+            SL_UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+                (*tile)[v] = v_load_bytes(codes + v * LANES) *
+                             v_load(&page->key_steps[group][first + v * LANES]);
+        }
+}
+
+/* A token's steps for the LANES dimensions from `first`, which lies in `group`. */
+SL_INLINE vfloat value_steps(const sl_kv_bytes *page, int width, int group, int first, int token) {
+    vfloat steps = v_splat(page->value_steps[group][token]);
+    for (int end = (group + 1) * width; end < first + LANES; end += width)
+        steps =
+            v_select(lanes_below(end - first), steps, v_splat(page->value_steps[++group][token]));
+    return steps;
+}
+
+static void widen_values(const sl_kv_bytes *page, int padded, int first, tile_column *tile) {
+    const int8_t *codes = page->codes + value_tile(padded, first);
+    int width = step_width(padded);
+    for (int v = 0; v < TILE_VECTORS; v++, first += LANES, codes += LANES)
+        for (int token = 0, group = first / width; token < SL_PAGE_TOKENS; token++) {
+            const int8_t *bytes = codes + (size_t)token * TILE_ROWS;
+            prefetch_after((const char *)bytes, LANES, ONE_STREAM);
+            tile[token][v] = v_load_bytes(bytes) * value_steps(page, width, group, first, token);
+        }
+}
+
+static void multiply_bytes(const sl_kv_head *head, widener *widen, int padded, sl_product product) {
+    tile_column tile[SL_MAX_HEAD_WIDTH];
+    int outputs = product.outputs;
+    product.type = SL_F32;
+    product.tiles = tile;
+    product.outputs = TILE_ROWS;
+    for (int first = 0; first < outputs; first += TILE_ROWS, product.out += TILE_ROWS) {
+        widen((const void *)head->halves, padded, first, tile);
         SL_SIMD_NAME(sl_multiply_floats)(&product);
     }
+}
+
+/* scores = keys * queries */
+static void score_keys(softmax *state, sl_kv_type type, const sl_kv_head *head) {
+    sl_product product = {.outputs = SL_PAGE_TOKENS,
+                          .columns = state->padded,
+                          .rows = state->count,
+                          .values = state->queries,
+                          .out = state->scores,
+                          .out_stride = SL_PAGE_TOKENS};
+    if (type == SL_KV_8)
+        multiply_bytes(head, widen_keys, state->padded, product);
+    else
+        multiply_halves(head->halves + key_tile(state->padded, 0), product);
+}
+
+/* sums += values * weights */
+static void add_values(softmax *state, sl_kv_type type, const sl_kv_head *head) {
+    sl_product product = {.outputs = state->padded,
+                          .columns = SL_PAGE_TOKENS,
+                          .rows = state->count,
+                          .values = state->scores,
+                          .out = state->sums,
+                          .out_stride = state->padded,
+                          .add = true};
+    if (type == SL_KV_8)
+        multiply_bytes(head, widen_values, state->padded, product);
+    else
+        multiply_halves(head->halves + value_tile(state->padded, 0), product);
 }
 
 static void start(softmax *state, const sl_queries *queries) {
@@ -140,12 +176,10 @@ void SL_SIMD_NAME(sl_attend)(const sl_queries *queries) {
     for (int page = 0; page <= last_page; page++) {
         const sl_kv_head *head =
             (const void *)(queries->cache + queries->pages[page] * queries->page_bytes);
-        multiply(head->halves + key_tile(state.padded, 0), SL_PAGE_TOKENS, state.padded,
-                 state.queries, state.count, false, state.scores);
+        score_keys(&state, queries->type, head);
         for (int q = 0; q < state.count; q++)
             weigh(&state, q, head, queries->query[q].position + 1 - page * SL_PAGE_TOKENS);
-        multiply(head->halves + value_tile(state.padded, 0), state.padded, SL_PAGE_TOKENS,
-                 state.scores, state.count, true, state.sums);
+        add_values(&state, queries->type, head);
     }
     write_outputs(&state, queries);
 }

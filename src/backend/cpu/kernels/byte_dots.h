@@ -1,17 +1,22 @@
 /* Dot products of bytes. In each lane, a step multiplies four codes of a weight row by four codes
  * of the activations, and adds them to a partial sum. AVX-512 keeps that in 32 bits. The others
  * keep two halves of 16 bits, which must be widened before they overflow. The weights' codes are
- * unsigned. */
+ * unsigned, except that with 8 bits even one step would overflow a half unless they are signed.
+ *
+ * look_up replaces each byte, which is below 16, by that entry of a table. */
 #ifndef SL_BACKEND_CPU_KERNELS_BYTE_DOTS_H
 #define SL_BACKEND_CPU_KERNELS_BYTE_DOTS_H
 
 #include "backend/cpu/kernels/set.h"
 
+typedef uint8_t byte_table __attribute__((vector_size(16)));
+
 #if defined(SL_SIMD_AVX512)
 
 enum { PARTIALS_ARE_WIDE = true };
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
+SL_INLINE vint dot_step(int bits, vint partial, vword codes, vword x) {
+    (void)bits;
     /* With the intrinsic, GCC copies the sum to another register around most steps. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
     return partial;
@@ -21,11 +26,19 @@ SL_INLINE vint dot_widen(vint partial) {
     return partial;
 }
 
+SL_INLINE vword look_up(byte_table table, vword bytes) {
+    return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)bytes);
+}
+
 #elif defined(SL_SIMD_AVX2)
 
 enum { PARTIALS_ARE_WIDE = false };
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
+SL_INLINE vint dot_step(int bits, vint partial, vword codes, vword x) {
+    if (bits == 8) { /* the signs move to x */
+        x = (vword)_mm256_sign_epi8((__m256i)x, (__m256i)codes);
+        codes = (vword)_mm256_abs_epi8((__m256i)codes);
+    }
     __m256i products = _mm256_maddubs_epi16((__m256i)codes, (__m256i)x);
     partial = (vint)_mm256_add_epi16((__m256i)partial, products);
     __asm__("" : "+x"(partial)); /* or GCC regroups the additions, and runs out of registers */
@@ -34,6 +47,10 @@ SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
 
 SL_INLINE vint dot_widen(vint partial) {
     return (vint)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+}
+
+SL_INLINE vword look_up(byte_table table, vword bytes) {
+    return (vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)bytes);
 }
 
 #else
@@ -47,7 +64,8 @@ SL_INLINE vushort high_bytes(vword x) {
     return (vushort)((vshort)x >> 8);
 }
 
-SL_INLINE vint dot_step(vint partial, vword codes, vword x) {
+SL_INLINE vint dot_step(int bits, vint partial, vword codes, vword x) {
+    (void)bits;
     return (vint)((vushort)partial + high_bytes(codes) * high_bytes(x) +
                   high_bytes(codes << 8) * high_bytes(x << 8));
 }
@@ -56,11 +74,25 @@ SL_INLINE vint dot_widen(vint partial) {
     return (partial >> 16) + ((vint)((vword)partial << 16) >> 16);
 }
 
+SL_INLINE vword look_up(byte_table table, vword bytes) {
+    byte_table found = (byte_table)bytes;
+#ifdef __clang__
+    for (size_t i = 0; i < sizeof found; i++) found[i] = table[found[i] % sizeof table];
+#else
+    found = __builtin_shuffle(table, found);
 #endif
+    return (vword)found;
+}
+
+#endif
+
+SL_INLINE bool codes_are_signed(int bits) {
+    return bits == 8 && !PARTIALS_ARE_WIDE;
+}
 
 /* How many steps a partial sum can take: each adds up to 2 * 127 * |code| to a half. */
 SL_INLINE int steps_before_widening(int bits) {
-    return PARTIALS_ARE_WIDE ? SL_GROUP_STEPS : 128 >> bits;
+    return PARTIALS_ARE_WIDE ? SL_GROUP_STEPS : SL_MAX(1, 128 >> bits);
 }
 
 #endif

@@ -29,22 +29,41 @@ SL_INLINE vfloat quantize_half(const float *x, float inverse_scale, int8_t *code
     return sums;
 }
 
-SL_INLINE void quantize_group(const float *x, sl_quantized *out) {
-    float inverse_scale = 1 / out->scale;
+/* `out` has its scale already. */
+SL_INLINE void quantize_group(const float *x, float inverse_scale, sl_quantized *out) {
     vfloat first = quantize_half(x, inverse_scale, out->codes);
     vfloat second = quantize_half(x + HALF_GROUP, inverse_scale, out->codes + HALF_GROUP);
     vfloat sums = v_add_pairs(first, second);
     SL_UNROLLED_FOR (int n = LANES; n > 2; n /= 2) sums = v_add_pairs(sums, sums);
-    out->sum = out->scale * (sums[0] + sums[1]);
     /* Not a cast, which is undefined for NaN. */
-    vint whole = (vint)((vword)(sums + SL_ROUNDER) << 16) >> 16;
-    out->centring[0] = -SL_CENTRE * whole[0];
-    out->centring[1] = -SL_CENTRE * whole[1];
+    vint halves = (vint)((vword)(sums + SL_ROUNDER) << 16) >> 16;
+    const int totals[SL_SPANS] = {halves[0], halves[1], halves[0] + halves[1]};
+    SL_UNROLLED_FOR (int span = 0; span < SL_SPANS; span++) {
+        out->sums[span] = out->scale * (float)totals[span];
+        out->centring[span] = -SL_CENTRE * totals[span];
+    }
 }
 
-/* Two loops, because each has a long chain of dependent steps, and short ones overlap better. */
-void SL_SIMD_NAME(sl_quantize)(const float *x, int count, sl_quantized *out) {
-    for (int i = 0; i < count; i += SL_GROUP)
-        out[i / SL_GROUP].scale = peak_of(x + i, SL_GROUP) / INT8_MAX;
-    for (int i = 0; i < count; i += SL_GROUP) quantize_group(x + i, &out[i / SL_GROUP]);
+/* What the first term left is at most half of its step. */
+SL_INLINE void quantize_rest(const float *x, float first_scale, sl_quantized *out) {
+    const float finer = 2 * INT8_MAX;
+    float rest[SL_GROUP];
+    SL_UNROLLED_FOR (int i = 0; i < SL_GROUP; i += LANES) {
+        vfloat steps = v_load(x + i) * (1 / first_scale);
+        v_store(rest + i, steps - (steps + SL_ROUNDER - SL_ROUNDER));
+    }
+    out->scale = first_scale / finer;
+    quantize_group(rest, finer, out);
+}
+
+/* Separate loops, because each has a long chain of dependent steps, and short ones overlap better.
+ */
+void SL_SIMD_NAME(sl_quantize)(const float *x, int count, int terms, sl_quantized *out) {
+    size_t groups = count / SL_GROUP;
+    for (size_t i = 0; i < groups; i++)
+        out[i].scale = peak_of(x + i * SL_GROUP, SL_GROUP) / INT8_MAX;
+    for (size_t i = 0; i < groups; i++) quantize_group(x + i * SL_GROUP, 1 / out[i].scale, &out[i]);
+    if (terms == 1) return;
+    for (size_t i = 0; i < groups; i++)
+        quantize_rest(x + i * SL_GROUP, out[i].scale, &out[groups + i]);
 }

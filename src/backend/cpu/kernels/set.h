@@ -16,15 +16,15 @@ typedef vfloat tile_column[TILE_VECTORS];
 void SL_SIMD_NAME(sl_normalize)(const float *x, const float *weight, int count, float epsilon,
                                 float *out);
 void SL_SIMD_NAME(sl_activate)(const float *gate, const float *up, int count, float *out);
-void SL_SIMD_NAME(sl_quantize)(const float *x, int count, sl_quantized *out);
+void SL_SIMD_NAME(sl_quantize)(const float *x, int count, int terms, sl_quantized *out);
 void SL_SIMD_NAME(sl_multiply_floats)(const sl_product *product);
 void SL_SIMD_NAME(sl_multiply_codes)(const sl_product *product);
-void SL_SIMD_NAME(sl_append)(sl_kv_head *head, int index, const float *key, const float *value,
-                             int width);
+void SL_SIMD_NAME(sl_append)(sl_kv_type type, sl_kv_head *head, int index, const float *key,
+                             const float *value, int width);
 void SL_SIMD_NAME(sl_attend)(const sl_queries *queries);
 
-/* The loads are exact. v_store_f16 rounds to nearest. v_store_bytes keeps the low
- * byte of each lane. */
+/* The loads are exact, and take bytes as signed. v_store_f16 rounds to nearest. v_store_bytes
+ * keeps the low byte of each lane. */
 #if defined(SL_SIMD_AVX512)
 
 SL_INLINE vfloat v_load_bf16(const void *halves) {
@@ -39,8 +39,8 @@ SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm256_storeu_si256((void *)halves, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-SL_INLINE vfloat v_load_bytes(const void *bytes) {
-    return v_from_ints((vint)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)));
+SL_INLINE vint v_widen_bytes(const void *bytes) {
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes));
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
@@ -61,8 +61,8 @@ SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-SL_INLINE vfloat v_load_bytes(const void *bytes) {
-    return v_from_ints((vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes)));
+SL_INLINE vint v_widen_bytes(const void *bytes) {
+    return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes));
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
@@ -93,10 +93,10 @@ SL_INLINE void v_store_f16(uint16_t *halves, vfloat x) {
     for (int i = 0; i < LANES; i++) halves[i] = sl_f32_to_f16(x[i]);
 }
 
-SL_INLINE vfloat v_load_bytes(const void *bytes) {
+SL_INLINE vint v_widen_bytes(const void *bytes) {
     uint32_t four;
     memcpy(&four, bytes, sizeof four);
-    return v_from_ints((vint)(four * (vword){1 << 24, 1 << 16, 1 << 8, 1}) >> 24);
+    return (vint)(four * (vword){1 << 24, 1 << 16, 1 << 8, 1}) >> 24;
 }
 
 SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
@@ -105,9 +105,15 @@ SL_INLINE void v_store_bytes(int8_t *bytes, vint x) {
 
 #endif
 
+SL_INLINE vfloat v_load_bytes(const void *bytes) {
+    return v_from_ints(v_widen_bytes(bytes));
+}
+
+#define LEAST_PEAK 0x1p-100f
+
 /* The largest magnitude among whole vectors of values, and never 0; NaN if one of them is. */
 SL_INLINE float peak_of(const float *values, int count) {
-    vfloat peak = v_splat(0x1p-100f);
+    vfloat peak = v_splat(LEAST_PEAK);
     for (int i = 0; i < count; i += LANES) peak = v_max_magnitude(peak, v_abs(v_load(values + i)));
     return v_largest_magnitude(peak);
 }
