@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_ROWS = SL_PRODUCT_ROWS + 15, THREADS = 2 };
+enum { MOST_ROWS = SL_PRODUCT_ROWS + 15, MOST_COLUMNS = 3 * SL_K_VALUES, THREADS = 2 };
 /* Heights of a matrix, neither a whole number of tiles. */
 enum { SHORT = 37, TALL = 2 * SL_PRODUCT_TILES * SL_MAX_TILE_ROWS + SHORT };
 
@@ -58,7 +58,7 @@ typedef struct {
 static fixture set_up(sl_simd_set set, int terms, sl_type first, sl_type second, int height) {
     uint64_t seed = first * SL_TYPE_COUNT + second;
     int unit = SL_MAX(sl_types[first].block_values, sl_types[second].block_values);
-    int columns = unit == SL_K_VALUES ? 3 * SL_K_VALUES : 19 * SL_GROUP;
+    int columns = unit == SL_K_VALUES ? MOST_COLUMNS : 19 * SL_GROUP;
     sl_stack stack = {.count = 2};
     stack.parts[0] = harsh_tensor(first, height, columns, &seed);
     stack.parts[1] = harsh_tensor(second, 6, columns, &seed);
@@ -99,20 +99,23 @@ static double activation(const fixture *f, sl_type type, size_t row, size_t colu
     return sum;
 }
 
-static void check_output(const fixture *f, const sl_tensor *part, int index, const float *out) {
-    float weights[3 * SL_K_VALUES];
-    sl_decode_values(part->type,
-                     (const char *)part->data + index * sl_row_bytes(part->type, part->columns),
-                     part->columns, weights);
+static void check_part(const fixture *f, const sl_tensor *part, const float *out) {
+    size_t columns = part->columns;
+    float *weights = must_allocate(part->rows * columns, sizeof *weights);
+    sl_decode_values(part->type, part->data, part->rows * columns, weights);
     for (size_t row = 0; row < MOST_ROWS; row++) {
-        double sum = 0, magnitude = 0;
-        for (int i = 0; i < part->columns; i++) {
-            double term = weights[i] * activation(f, part->type, row, i);
-            sum += term;
-            magnitude += fabs(term);
+        double x[MOST_COLUMNS];
+        for (size_t i = 0; i < columns; i++) x[i] = activation(f, part->type, row, i);
+        for (int index = 0; index < part->rows; index++) {
+            double sum = 0, magnitude = 0;
+            for (size_t i = 0; i < columns; i++) {
+                sum += weights[index * columns + i] * x[i];
+                magnitude += fabs(weights[index * columns + i] * x[i]);
+            }
+            assert_near(out[row * f->matrix.outputs + index], sum, 4e-6 * magnitude);
         }
-        assert_near(out[row * f->matrix.outputs], sum, 4e-6 * magnitude);
     }
+    free(weights);
 }
 
 static void products_match_float64(void **state) {
@@ -120,9 +123,8 @@ static void products_match_float64(void **state) {
     for (form each = {0, 1}; each.type < SL_TYPE_COUNT; each = next_form(each)) {
         fixture f = set_up(set, each.terms, each.type, (each.type + 1) % SL_TYPE_COUNT, SHORT);
         multiply(&f, 0, MOST_ROWS, false, f.out);
-        const float *out = f.out;
-        for (const sl_tensor *part = f.matrix.stack.parts; part < f.matrix.stack.parts + 2; part++)
-            for (int i = 0; i < part->rows; i++) check_output(&f, part, i, out++);
+        check_part(&f, &f.matrix.stack.parts[0], f.out);
+        check_part(&f, &f.matrix.stack.parts[1], f.out + SHORT);
         tear_down(&f);
     }
 }
@@ -218,6 +220,7 @@ static void tiles_hold_exactly_the_values_of_the_file(void **state) {
     sl_simd_set set = set_under_test(state);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
         fixture f = set_up(set, 1, type, type, SHORT);
+        f.team.threads = 1;
         const sl_tensor *part = f.matrix.stack.parts;
         size_t columns = part->columns;
         float *weights = must_allocate(SHORT * columns, sizeof *weights);

@@ -26,8 +26,10 @@ SL_INLINE vint dot_widen(vint partial) {
     return partial;
 }
 
-SL_INLINE vword look_up(byte_table table, vword bytes) {
-    return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)bytes);
+SL_INLINE void look_up(byte_table table, vword *bytes, int vectors) {
+    __m512i tables = _mm512_broadcast_i32x4((__m128i)table);
+    SL_UNROLLED_FOR (int i = 0; i < vectors; i++)
+        bytes[i] = (vword)_mm512_shuffle_epi8(tables, (__m512i)bytes[i]);
 }
 
 #elif defined(SL_SIMD_AVX2)
@@ -49,8 +51,10 @@ SL_INLINE vint dot_widen(vint partial) {
     return (vint)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
 }
 
-SL_INLINE vword look_up(byte_table table, vword bytes) {
-    return (vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)bytes);
+SL_INLINE void look_up(byte_table table, vword *bytes, int vectors) {
+    __m256i tables = _mm256_broadcastsi128_si256((__m128i)table);
+    SL_UNROLLED_FOR (int i = 0; i < vectors; i++)
+        bytes[i] = (vword)_mm256_shuffle_epi8(tables, (__m256i)bytes[i]);
 }
 
 #else
@@ -74,14 +78,15 @@ SL_INLINE vint dot_widen(vint partial) {
     return (partial >> 16) + ((vint)((vword)partial << 16) >> 16);
 }
 
-SL_INLINE vword look_up(byte_table table, vword bytes) {
-    byte_table found = (byte_table)bytes;
-#ifdef __clang__
-    for (size_t i = 0; i < sizeof found; i++) found[i] = table[found[i] % sizeof table];
+/* SSE2 cannot shuffle bytes, and a loop over memory is its quickest substitute. */
+SL_INLINE void look_up(byte_table table, vword *bytes, int vectors) {
+#if defined(__ARM_NEON) && !defined(__clang__)
+    SL_UNROLLED_FOR (int i = 0; i < vectors; i++)
+        bytes[i] = (vword)__builtin_shuffle(table, (byte_table)bytes[i]);
 #else
-    found = __builtin_shuffle(table, found);
+    for (uint8_t *byte = (uint8_t *)bytes; byte < (uint8_t *)(bytes + vectors); byte += 4)
+        SL_UNROLLED_FOR (int i = 0; i < 4; i++) byte[i] = table[byte[i]];
 #endif
-    return (vword)found;
 }
 
 #endif

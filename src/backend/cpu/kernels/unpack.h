@@ -89,8 +89,7 @@ SL_INLINE vword codes_of(lanes rows, size_t group, size_t step) {
     size_t first = format.scale_words + group * format.bits;
     size_t low = sl_low_bits(format.bits), high = format.bits - low;
     vword codes = plane_at(rows, first, step, low, 0);
-    if (high) codes |= plane_at(rows, first + low, step, high, low);
-    return format.has_levels ? look_up(levels_of(rows.type), codes) : codes;
+    return high ? codes | plane_at(rows, first + low, step, high, low) : codes;
 }
 
 SL_INLINE void unpack(sl_type type, const char *block, size_t group, weight_group *out) {
@@ -105,6 +104,8 @@ SL_INLINE void unpack(sl_type type, const char *block, size_t group, weight_grou
         SL_UNROLLED_FOR (size_t step = 0; step < SL_GROUP_STEPS; step++)
             out->codes[step][v] = codes_of(rows, group, step);
     }
+    if (format.has_levels)
+        look_up(levels_of(type), (vword *)out->codes, SL_GROUP_STEPS * TILE_VECTORS);
 }
 
 #endif
