@@ -7,7 +7,7 @@ target_link_libraries(sluice_cli PUBLIC sluice_base m)
 
 add_executable(sluice_program
   main.c bench.c inspect.c run.c score.c tokenize.c
-  answer.c input.c interrupt.c lines.c load.c logits.c output.c setup.c
+  answer.c census.c input.c interrupt.c lines.c load.c logits.c output.c routing.c setup.c
   hub.c hub_cache.c hub_files.c hub_http.c hub_progress.c)
 target_link_libraries(sluice_program PRIVATE
   sluice_cli sluice PkgConfig::curl PkgConfig::edit)

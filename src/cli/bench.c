@@ -1,9 +1,11 @@
 /* sluice bench: the speed of prefill and decode, through the calls that `run` makes. */
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "cli/census.h"
 #include "cli/interrupt.h"
 #include "cli/load.h"
 #include "cli/output.h"
+#include "cli/routing.h"
 #include "cli/setup.h"
 
 #include <stdlib.h>
@@ -14,6 +16,9 @@ enum {
     BENCH_SEED = 1,
     WARM_UP_TOKENS = 16 /* of decode */
 };
+
+/* A presence penalty. A reply that fell into a loop would find its experts in the cache. */
+static const float NO_REPEATS = 100;
 
 static struct {
     sl_counts prompts, depths;
@@ -37,6 +42,7 @@ typedef struct {
     sl_row_kind kind;
     int tokens, depth;
     double median, slowest, fastest; /* tokens per second */
+    sl_routing routing;
 } bench_case;
 
 typedef struct {
@@ -46,6 +52,7 @@ typedef struct {
     bench_case *cases;
     size_t case_count;
     size_t measured_bytes;
+    int launches;
 } bench;
 
 static void list_cases(bench *run) {
@@ -62,16 +69,14 @@ static void list_cases(bench *run) {
 }
 
 /* Decode needs a token to start from, even at depth 0. */
-static int prompt_of_decode(const bench_case *test) {
-    return SL_MAX(test->depth, 1);
+static int tokens_before(const bench_case *test) {
+    return test->kind == SL_GENERATED ? SL_MAX(test->depth, 1) : test->depth;
 }
 
 static size_t context_needed(const bench *run) {
     size_t most = 0;
-    for (const bench_case *test = run->cases; test < run->cases + run->case_count; test++) {
-        int before = test->kind == SL_GENERATED ? prompt_of_decode(test) : test->depth;
-        most = SL_MAX(most, (size_t)before + (size_t)test->tokens + 1);
-    }
+    for (const bench_case *test = run->cases; test < run->cases + run->case_count; test++)
+        most = SL_MAX(most, (size_t)tokens_before(test) + (size_t)test->tokens + 1);
     return most;
 }
 
@@ -98,12 +103,8 @@ static sluice_status draw(bench *run, int tokens, sluice_error *error) {
 /* From the request to the first token of the reply. */
 static sluice_status time_prefill(bench *run, const bench_case *test, double *seconds,
                                   sluice_error *error) {
-    sluice_sequence *sequence = run->sequence;
-    SL_TRY(sl_sequence_append(sequence, run->text, (size_t)test->depth, error));
-    while (sequence->position < sequence->count) {
-        SL_TRY(sl_check_interrupt(error));
-        SL_TRY(sl_sequence_advance(sequence, &(sl_span){.kind = SL_PROMPT}, error));
-    }
+    SL_TRY(
+        sl_feed_tokens(run->sequence, run->text, test->depth, (sl_span){.kind = SL_PROMPT}, error));
     double start = sl_now();
     SL_TRY(prompt(run, test->tokens, 1, error));
     SL_TRY(draw(run, 1, error));
@@ -114,7 +115,7 @@ static sluice_status time_prefill(bench *run, const bench_case *test, double *se
 /* The reply's first token comes from the prompt's pass, so the clock starts after it. */
 static sluice_status time_decode(bench *run, const bench_case *test, double *seconds,
                                  sluice_error *error) {
-    SL_TRY(prompt(run, prompt_of_decode(test), test->tokens + 1, error));
+    SL_TRY(prompt(run, tokens_before(test), test->tokens + 1, error));
     SL_TRY(draw(run, 1, error));
     double start = sl_now();
     SL_TRY(draw(run, test->tokens, error));
@@ -154,25 +155,26 @@ static sluice_status time_case(bench *run, bench_case *test, sluice_error *error
     return SLUICE_OK;
 }
 
-static size_t stack_bytes(const sl_stack *stack) {
-    size_t bytes = 0;
-    for (int i = 0; i < stack->count; i++) bytes += sl_tensor_bytes(&stack->parts[i]);
-    return bytes;
+static bool has_experts(const sluice_engine *engine) {
+    return engine->checkpoint.weights.shape.experts.count > 0;
 }
 
-/* What an average step must read. Matrices count as the file stores them, so that padding in a
- * back end's layout earns nothing. Of an embedding table that is not the head, one row is read. */
+/* Routing is gathered apart, from the tokens of the last run, since fetching it takes time. */
+static sluice_status measure_case(bench *run, bench_case *test, sluice_error *error) {
+    const sluice_engine *engine = run->sequence->engine;
+    SL_TRY(time_case(run, test, error));
+    if (test->kind == SL_GENERATED) run->launches = sl_model_launches(engine->model);
+    if (!has_experts(engine)) return SLUICE_OK;
+    return sl_measure_routing(run->sequence, test->kind, tokens_before(test), test->tokens,
+                              &test->routing, error);
+}
+
+/* What an average step must read. */
 static double bytes_per_token(const sluice_engine *engine, const bench_case *test) {
-    const sl_weights *weights = &engine->checkpoint.weights;
-    size_t bytes = stack_bytes(weights->head.count ? &weights->head : &weights->embedding);
-    for (int i = 0; i < weights->layer_count; i++) {
-        const sl_layer_weights *layer = &weights->layers[i];
-        bytes += stack_bytes(&layer->input) + stack_bytes(&layer->output) +
-                 stack_bytes(&layer->gate_up) + stack_bytes(&layer->down);
-    }
+    size_t bytes = sl_take_census(&engine->checkpoint.weights).active_bytes;
     const sl_plan *plan = &engine->plan;
     double kv_per_token = (double)plan->memory.kv / plan->limits.pages / SL_PAGE_TOKENS;
-    double mean_length = prompt_of_decode(test) + (test->tokens + 1) / 2.0;
+    double mean_length = tokens_before(test) + (test->tokens + 1) / 2.0;
     return (double)(bytes + plan->memory.state) + kv_per_token * mean_length;
 }
 
@@ -188,19 +190,29 @@ static const char *name_of(const bench_case *test) {
     return test->kind == SL_PROMPT ? "prefill" : "decode";
 }
 
+static void print_case(const sluice_engine *engine, const bench_case *test) {
+    printf("%-8s %7d %7d %11.1f %6.1f%%", name_of(test), test->tokens, test->depth, test->median,
+           100 * spread(test));
+    if (has_experts(engine))
+        printf(" %7.1f %6.1f%%", test->routing.experts_touched, 100 * test->routing.busiest_share);
+    if (test->kind == SL_GENERATED) printf(" %7.3f", terabytes_per_second(engine, test));
+    putchar('\n');
+}
+
 static void print_table(const bench *run, const sluice_engine *engine) {
+    const sl_shape *shape = &engine->checkpoint.weights.shape;
     sl_print_setup(engine);
-    int launches = sl_model_launches(engine->model);
-    if (launches) printf("launches   %d per token\n", launches);
+    if (run->launches) printf("launches   %d per token\n", run->launches);
     printf("measured   free memory fell by %s\n\n", sl_bytes_phrase(run->measured_bytes).text);
-    printf("%-8s %7s %7s %11s %7s %7s\n", "case", "tokens", "depth", "tok/s", "spread", "TB/s");
-    for (const bench_case *test = run->cases; test < run->cases + run->case_count; test++) {
-        printf("%-8s %7d %7d %11.1f %6.1f%%", name_of(test), test->tokens, test->depth,
-               test->median, 100 * spread(test));
-        if (test->kind == SL_GENERATED) printf(" %7.3f", terabytes_per_second(engine, test));
-        putchar('\n');
-    }
+    printf("%-8s %7s %7s %11s %7s", "case", "tokens", "depth", "tok/s", "spread");
+    if (has_experts(engine)) printf(" %7s %7s", "experts", "busiest");
+    printf(" %7s\n", "TB/s");
+    for (size_t i = 0; i < run->case_count; i++) print_case(engine, &run->cases[i]);
     printf("\nMedians of %d runs; the spread is (fastest - slowest) / median.\n", settings.repeats);
+    if (has_experts(engine))
+        printf("Means over the layers: the experts touched, of %d, and the share of the tokens "
+               "that chose\nthe busiest; an average expert's is %.1f%%.\n",
+               shape->experts.count, 100.0 * shape->experts.used / shape->experts.count);
 }
 
 static json_t *case_json(const sluice_engine *engine, const bench_case *test) {
@@ -213,6 +225,12 @@ static json_t *case_json(const sluice_engine *engine, const bench_case *test) {
                                                (json_int_t)bytes_per_token(engine, test),
                                                "terabytes_per_second",
                                                terabytes_per_second(engine, test)));
+    if (has_experts(engine))
+        json_object_set_new(json, "routing",
+                            json_pack("{s:i, s:f, s:f}", "distinct_tokens",
+                                      test->routing.distinct_tokens, "experts_touched",
+                                      test->routing.experts_touched, "busiest_share",
+                                      test->routing.busiest_share));
     return json;
 }
 
@@ -223,8 +241,8 @@ static json_t *bench_json(const bench *run, const sluice_engine *engine) {
     json_object_set_new(json_object_get(json, "memory"), "measured_bytes",
                         json_integer((json_int_t)run->measured_bytes));
     json_object_update_new(json, json_pack("{s:s, s:i, s:i, s:o}", "version", sluice_version(),
-                                           "launches_per_token", sl_model_launches(engine->model),
-                                           "repeats", settings.repeats, "results", results));
+                                           "launches_per_token", run->launches, "repeats",
+                                           settings.repeats, "results", results));
     return json;
 }
 
@@ -250,8 +268,9 @@ static sluice_status measure(bench *run, sluice_engine *engine, const sl_common 
     for (size_t i = 0; i < needed; i++) run->text[i] = (int32_t)(sl_scramble(i + 1) % vocabulary);
     run->sampling = sl_default_sampling(&engine->checkpoint, true, SLUICE_THINK_DEFAULT);
     run->sampling.seed = BENCH_SEED;
+    run->sampling.presence_penalty = NO_REPEATS;
 
-    for (size_t i = 0; i < run->case_count; i++) SL_TRY(time_case(run, &run->cases[i], error));
+    for (size_t i = 0; i < run->case_count; i++) SL_TRY(measure_case(run, &run->cases[i], error));
     sl_hide_progress();
     SL_TRY(measure_memory(run, &engine->target, error));
     if (settings.json) return sl_print_json(bench_json(run, engine), error);
@@ -279,9 +298,10 @@ const sl_command sl_bench_command = {
     .name = "bench",
     .summary = "measure the speed of prefill and decode",
     .usage = "MODEL [-p 512,4096] [-n 128] [-d 0,4096] [OPTIONS]",
-    .details = "Times each prompt length, and decode, at each depth, after a warm-up. Decode "
-               "samples with\n"
-               "the model's defaults, feeds each token back and ignores end tokens.\n",
+    .details =
+        "Times each prompt length, and decode, at each depth, after a warm-up. Decode "
+        "samples with\n"
+        "the model's defaults but repeats no token, feeds each back and ignores end tokens.\n",
     .options = OPTIONS,
     .run = run_bench,
 };

@@ -60,3 +60,13 @@ sluice_status sl_start_engine(sluice_engine *engine, const sl_common *common, sl
     SL_TRY(sl_check_interrupt(error));
     return sluice_sequence_open(engine, sequence, error);
 }
+
+sluice_status sl_feed_tokens(sluice_sequence *sequence, const int32_t *tokens, int count,
+                             sl_span pattern, sluice_error *error) {
+    SL_TRY(sl_sequence_append(sequence, tokens, (size_t)count, error));
+    while (sequence->position < sequence->count) {
+        SL_TRY(sl_check_interrupt(error));
+        SL_TRY(sl_sequence_advance(sequence, &pattern, error));
+    }
+    return SLUICE_OK;
+}

@@ -23,4 +23,8 @@ sluice_options sl_with_notices(const sluice_options *options);
 sluice_status sl_start_engine(sluice_engine *engine, const sl_common *common, sl_demand demand,
                               sluice_sequence **sequence, sluice_error *error);
 
+/* Adds tokens and runs the model over them, in steps with the kind and sinks of `pattern`. */
+sluice_status sl_feed_tokens(sluice_sequence *sequence, const int32_t *tokens, int count,
+                             sl_span pattern, sluice_error *error);
+
 #endif

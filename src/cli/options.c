@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include "base/sizes.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -7,6 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     OPERAND = 1,      /* what getopt returns for an argument that is no option */
@@ -98,6 +101,26 @@ static sluice_status read_real(const sl_option *option, const char *text, sluice
     return SLUICE_OK;
 }
 
+/* G, GB and GiB are all 2^30 bytes, as they are on a graphics card's box. 0 for an unknown unit. */
+static double bytes_of_unit(const char *unit) {
+    int prefix = toupper((unsigned char)*unit);
+    if (prefix != 'M' && prefix != 'G') return 0;
+    if (unit[1] && strcasecmp(unit + 1, "B") != 0 && strcasecmp(unit + 1, "iB") != 0) return 0;
+    return prefix == 'G' ? SL_GIB : SL_MIB;
+}
+
+static sluice_status read_size(const sl_option *option, const char *text, sluice_error *error) {
+    const double largest = 0x1p50;
+    char *unit = NULL;
+    double number = strtod(text, &unit), bytes = number * bytes_of_unit(unit);
+    if (unit != text + strspn(text, "0123456789.") || !(bytes >= SL_MIB && bytes <= largest))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "--%s takes a size such as 24G, 23.5G or 8192M, not '%s'", option->name,
+                       text);
+    *(size_t *)option->target = (size_t)bytes;
+    return SLUICE_OK;
+}
+
 static sluice_status add_text(const sl_option *option, const char *text, sluice_error *error) {
     sl_texts *texts = option->target;
     if (texts->count == SL_MAX_LISTED)
@@ -126,6 +149,8 @@ static sluice_status apply(const sl_option *option, const char *text, sluice_err
         return read_counts(option, text, error);
     case SL_OPT_SEED:
         return read_integer(option, text, INT64_MAX, option->target, error);
+    case SL_OPT_SIZE:
+        return read_size(option, text, error);
     case SL_OPT_REAL:
         return read_real(option, text, error);
     }

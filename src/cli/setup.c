@@ -12,7 +12,6 @@ static sl_kernel_choice kernels_of(const sluice_engine *engine) {
 void sl_print_setup(const sluice_engine *engine) {
     const sl_target *target = &engine->target;
     size_t file_bytes = sl_source_bytes(engine->checkpoint.source);
-    sl_kernel_choice kernels = kernels_of(engine);
     printf("device     %s: %s, %s free of %s\n", target->ops->name, target->info.name,
            sl_bytes_phrase(target->info.free_bytes).text,
            sl_bytes_phrase(target->info.total_bytes).text);
@@ -20,6 +19,8 @@ void sl_print_setup(const sluice_engine *engine) {
     printf("weights    %.3f times the %s on disk\n",
            (double)engine->plan.memory.weights / (double)file_bytes,
            sl_bytes_phrase(file_bytes).text);
+    if (target->imagined) return;
+    sl_kernel_choice kernels = kernels_of(engine);
     printf("prefill    %s\ndecode     %s\n", kernels.prefill, kernels.decode);
 }
 
@@ -35,9 +36,14 @@ static json_t *memory_json(const sluice_engine *engine) {
 }
 
 json_t *sl_setup_json(const sluice_engine *engine) {
+    const sl_limits *limits = &engine->plan.limits;
+    json_t *json = json_pack("{s:s, s:s, s:i, s:i, s:o}", "backend", engine->target.ops->name,
+                             "device", engine->target.info.name, "context", limits->context,
+                             "kv_bits", sl_kv_bits(limits->kv), "memory", memory_json(engine));
+    if (engine->target.imagined) return json;
     sl_kernel_choice kernels = kernels_of(engine);
-    return json_pack("{s:s, s:s, s:i, s:{s:s, s:s}, s:o}", "backend", engine->target.ops->name,
-                     "device", engine->target.info.name, "context", engine->plan.limits.context,
-                     "kernels", "prefill", kernels.prefill, "decode", kernels.decode, "memory",
-                     memory_json(engine));
+    json_object_set_new(
+        json, "kernels",
+        json_pack("{s:s, s:s}", "prefill", kernels.prefill, "decode", kernels.decode));
+    return json;
 }

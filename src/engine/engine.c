@@ -23,8 +23,7 @@ static void log_line(const sluice_options *options, const char *line) {
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
     const sl_checkpoint *checkpoint = &engine->checkpoint;
-    sl_target *target = &engine->target;
-    SL_TRY(sl_target_choose(options, &checkpoint->weights.shape, target, error));
+    const sl_target *target = &engine->target;
     if (target->avoided.status != SLUICE_OK) log_line(options, target->avoided.message);
     SL_TRY(sl_plan_make(&checkpoint->weights, target, options, demand, &engine->plan, error));
     log_line(options, checkpoint->chat.warning);
@@ -34,7 +33,8 @@ sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *option
 
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
-    const sl_target *target = &engine->target;
+    sl_target *target = &engine->target;
+    SL_TRY(sl_target_choose(options, &engine->checkpoint.weights.shape, target, error));
     SL_TRY(sl_engine_plan(engine, options, demand, error));
     char line[sizeof target->info.name + sizeof ": " + sizeof(sl_phrase)];
     (void)snprintf(line, sizeof line, "%s: %s", target->info.name,

@@ -22,7 +22,7 @@ sluice_status sl_engine_create(const char *path, sluice_engine **engine, sluice_
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error);
 
-/* The start of sl_engine_load: fills `target` and `plan`, and takes no memory. */
+/* A part of sl_engine_load: fills `plan` for the `target` that is set, and takes no memory. */
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error);
 

@@ -24,10 +24,11 @@ sl_phrase sl_plan_phrase(const sl_plan *plan) {
     sl_phrase phrase;
     (void)snprintf(
         phrase.text, sizeof phrase.text,
-        "%.24s for a context of %d (weights %.24s, state %.24s, KV %.24s, scratch %.24s)",
+        "%.24s for a context of %d (weights %.24s, state %.24s, %sKV %.24s, scratch %.24s)",
         sl_bytes_phrase(sl_plan_bytes(plan)).text, plan->limits.context,
         sl_bytes_phrase(memory->weights).text, sl_bytes_phrase(memory->state).text,
-        sl_bytes_phrase(memory->kv).text, sl_bytes_phrase(memory->scratch).text);
+        plan->limits.kv == SL_KV_8 ? "8-bit " : "", sl_bytes_phrase(memory->kv).text,
+        sl_bytes_phrase(memory->scratch).text);
     return phrase;
 }
 
@@ -49,30 +50,57 @@ static bool fits(const sl_plan *plan, const sl_target *target) {
     return sl_plan_bytes(plan) + SL_PLAN_HEADROOM <= target->info.free_bytes;
 }
 
-/* The longest context up to the plan's that fits, or else `least`. */
+/* The longest context up to the plan's that fits, or else `least`. Memory grows with the context,
+ * so the steps can be bisected. */
 static sl_plan lowered(const sl_weights *weights, const sl_target *target, sl_plan plan,
                        int least) {
-    while (!fits(&plan, target) && plan.limits.context > least) {
-        int context = (plan.limits.context - 1) / CONTEXT_STEP * CONTEXT_STEP;
-        plan = plan_for(weights, target, plan.limits.slots, plan.limits.kv, SL_MAX(context, least));
+    const sl_limits *limits = &plan.limits;
+    if (fits(&plan, target) || limits->context <= least) return plan;
+    int low = 0, high = SL_DIVIDE_UP(limits->context, CONTEXT_STEP); /* `high` steps do not fit */
+    while (high - low > 1) {
+        int middle = (low + high) / 2;
+        sl_plan tried = plan_for(weights, target, limits->slots, limits->kv, middle * CONTEXT_STEP);
+        if (fits(&tried, target))
+            low = middle;
+        else
+            high = middle;
     }
-    return plan;
+    return plan_for(weights, target, limits->slots, limits->kv, SL_MAX(low * CONTEXT_STEP, least));
+}
+
+static int longest_allowed(const sl_weights *weights) {
+    return SL_MIN(weights->trained_context, SL_MAX_CONTEXT);
+}
+
+int sl_longest_context(const sl_weights *weights, const sl_target *target, int slots,
+                       sl_kv_type kv) {
+    sl_plan plan = plan_for(weights, target, slots, kv, longest_allowed(weights));
+    plan = lowered(weights, target, plan, CONTEXT_STEP);
+    return fits(&plan, target) ? plan.limits.context : 0;
+}
+
+static sl_phrase remedy_for(const sl_weights *weights, const sl_target *target,
+                            const sl_limits *limits) {
+    int context = sl_longest_context(weights, target, limits->slots, limits->kv);
+    sl_plan narrow = plan_for(weights, target, limits->slots, SL_KV_8, limits->context);
+    bool narrow_fits = fits(&narrow, target);
+    sl_phrase remedy = {"it would fit with --kv-bits 8"};
+    if (context)
+        (void)snprintf(remedy.text, sizeof remedy.text, "a context of %d would fit%s", context,
+                       narrow_fits ? ", and so would this one with --kv-bits 8" : "");
+    else if (!narrow_fits)
+        (void)snprintf(remedy.text, sizeof remedy.text, "use a smaller model or quantization%s",
+                       target->ops == &sl_cpu_backend ? "" : ", or the device cpu");
+    return remedy;
 }
 
 static sluice_status refuse(const sl_weights *weights, const sl_target *target, const sl_plan *plan,
                             sluice_error *error) {
-    sl_phrase remedy;
-    sl_plan smaller = lowered(weights, target, *plan, CONTEXT_STEP);
-    if (fits(&smaller, target))
-        (void)snprintf(remedy.text, sizeof remedy.text, "a context of %d would fit",
-                       smaller.limits.context);
-    else
-        (void)snprintf(remedy.text, sizeof remedy.text, "use a smaller model or quantization%s",
-                       target->ops == &sl_cpu_backend ? "" : ", or the device cpu");
     return sl_fail(error, SLUICE_ERR_MEMORY,
                    "too little memory: the model needs %s and %s to spare, but %s has %s free; %s",
                    sl_plan_phrase(plan).text, sl_bytes_phrase(SL_PLAN_HEADROOM).text,
-                   target->info.name, sl_bytes_phrase(target->info.free_bytes).text, remedy.text);
+                   target->info.name, sl_bytes_phrase(target->info.free_bytes).text,
+                   remedy_for(weights, target, &plan->limits).text);
 }
 
 static sluice_status check_wishes(const sluice_options *options, sl_demand demand, int longest,
@@ -102,7 +130,7 @@ static sluice_status check_wishes(const sluice_options *options, sl_demand deman
 sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
                            const sluice_options *options, sl_demand demand, sl_plan *plan,
                            sluice_error *error) {
-    int longest = SL_MIN(weights->trained_context, SL_MAX_CONTEXT);
+    int longest = longest_allowed(weights);
     SL_TRY(check_wishes(options, demand, longest, error));
     int slots = SL_MAX(options->sequences, 1);
     sl_kv_type kv = options->kv_bits == sl_kv_bits(SL_KV_8) ? SL_KV_8 : SL_KV_16;

@@ -37,6 +37,10 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
                            const sluice_options *options, sl_demand demand, sl_plan *plan,
                            sluice_error *error);
 
+/* The longest context that model and memory allow; 0 when not even a short one fits. */
+int sl_longest_context(const sl_weights *weights, const sl_target *target, int slots,
+                       sl_kv_type kv);
+
 static inline size_t sl_plan_bytes(const sl_plan *plan) {
     return plan->memory.weights + plan->memory.state + plan->memory.kv + plan->memory.scratch;
 }

@@ -41,6 +41,11 @@ def ask(sluice, device, tiny_model):
 
 
 @pytest.fixture(scope="module")
+def expert_model(make_model):
+    return make_model("tiny-moe", "q4_k_m")
+
+
+@pytest.fixture(scope="module")
 def generate(ask):
     def run(*options, count=40, **where):
         options = ["--raw", "-p", PROMPT, "--ignore-eos", "-n", count, *options]
@@ -376,6 +381,48 @@ def test_score_agrees_with_numpy(ask, tokenize, make_model, tmp_path):
     assert part["mean_kl"] < 1e-3
 
 
+@pytest.mark.parametrize("mode", [[], ["--decode"]])
+def test_score_saves_each_tokens_experts(ask, tokenize, expert_model, tmp_path, mode):
+    def choices(*options):
+        saved = tmp_path / "experts.npy"
+        options = ["-f", "-", "--save-experts", saved, *mode, *options]
+        ask("score", *options, model=expert_model, stdin=TEXT)
+        return np.load(saved)
+
+    shape, chosen = SHAPES["tiny-moe"], choices()
+    assert chosen.dtype == np.int32
+    assert chosen.shape == (len(tokenize(TEXT)), shape.layers, shape.used_experts)
+    assert set(chosen.ravel()) == set(range(shape.experts))
+    assert (np.diff(np.sort(chosen)) > 0).all()
+    assert np.array_equal(choices("-n", 64), chosen[:64])
+
+
+def test_saved_experts_need_experts_and_a_file_of_their_own(
+    sluice, device, tiny_model, expert_model, tmp_path
+):
+    def refusal(model, *options):
+        result = sluice("score", model, "--device", device, "-f", text, *options, check=False)
+        assert result.returncode != 0
+        return result.stderr.splitlines()[-1]
+
+    text, saved = tmp_path / "text", tmp_path / "saved.npy"
+    text.write_text(PROMPT)
+    assert "is a dense model" in refusal(tiny_model, "--save-experts", saved)
+    assert "would overwrite this input" in refusal(expert_model, "--save-experts", text)
+    assert "a file each" in refusal(expert_model, "--save-experts", saved, "--save-logits", saved)
+    assert "No such file" in refusal(expert_model, "--save-experts", tmp_path / "no" / "x.npy")
+    assert text.read_text() == PROMPT
+
+
+def step_bytes(path, share_of_experts=1):
+    """Of the matrices that a step reads."""
+    return sum(
+        tensor.n_bytes * (share_of_experts if "_exps" in tensor.name else 1)
+        for tensor in gguf.GGUFReader(path).tensors
+        if len(tensor.shape) >= 2 and not {"token_embd", "ssm_conv1d"} & set(tensor.name.split("."))
+    )
+
+
 def test_bench_reports_each_case(sluice, ask, device, tiny_model):
     result = ask("bench", "-p", "8,70", "-n", 4, "-d", "0,65", "-r", 2)
     cases = [(case["case"], case["tokens"], case["depth"]) for case in result["results"]]
@@ -383,21 +430,36 @@ def test_bench_reports_each_case(sluice, ask, device, tiny_model):
     assert cases == [(*case, depth) for depth in (0, 65) for case in each]
     for case in result["results"]:
         assert 0 < case["slowest"] <= case["tokens_per_second"] <= case["fastest"]
+        assert "routing" not in case
 
     shape, memory = SHAPES["tiny"], result["memory"]
-    matrices = sum(
-        tensor.n_bytes
-        for tensor in gguf.GGUFReader(tiny_model).tensors
-        if len(tensor.shape) == 2 and not {"token_embd", "ssm_conv1d"} & set(tensor.name.split("."))
-    )
     shallow, deep = (case["bytes_per_token"] for case in result["results"][2::3])
     kv_per_token = 2 * shape.kv_heads * shape.head_width * 2
     assert deep - shallow == pytest.approx(64 * kv_per_token, rel=0.05)
-    assert shallow == pytest.approx(matrices + memory["state_bytes"], rel=0.01)
+    assert shallow == pytest.approx(step_bytes(tiny_model) + memory["state_bytes"], rel=0.01)
 
     table = sluice("bench", tiny_model, "--device", device, "-p", 0, "-n", 2, "-r", 1).stdout
     assert table.split("TB/s\n")[1].split()[:3] == ["decode", "2", "0"]
     assert len(ask("bench", "-p", 4, "-n", 0, "-r", 1)["results"]) == 1
+
+
+def test_bench_reports_routing_and_counts_only_the_experts_used(sluice, ask, device, expert_model):
+    shape = SHAPES["tiny-moe"]
+    even = shape.used_experts / shape.experts
+    result = ask("bench", "-p", "1,150", "-n", 100, "-d", 3, "-r", 1, model=expert_model)
+    one, many, decode = (case["routing"] for case in result["results"])
+    assert one == {"distinct_tokens": 1, "experts_touched": shape.used_experts, "busiest_share": 1}
+    assert many["distinct_tokens"] > 120
+    assert decode["distinct_tokens"] == 100
+    for routing in (many, decode):
+        assert shape.experts - 1 < routing["experts_touched"] <= shape.experts
+        assert even < routing["busiest_share"] < 2 * even
+
+    expected = step_bytes(expert_model, even) + result["memory"]["state_bytes"]
+    expected += result["memory"]["kv_bytes"] / 192 * 53.5  # three pages; the mean depth
+    assert result["results"][-1]["bytes_per_token"] == pytest.approx(expected, rel=0.01)
+    table = sluice("bench", expert_model, "--device", device, "-p", 1, "-n", 0, "-r", 1).stdout
+    assert table.split("experts busiest    TB/s\n")[1].split()[5:7] == ["4.0", "100.0%"]
 
 
 def test_inspect_describes_the_file(sluice, ask, tiny_model):
@@ -409,6 +471,59 @@ def test_inspect_describes_the_file(sluice, ask, tiny_model):
     q4_k = [tensor.n_bytes for tensor in tensors if tensor.tensor_type.name == "Q4_K"]
     assert report["types"]["Q4_K"] == {"matrices": len(q4_k), "bytes": sum(q4_k)}
     assert "3 GDN, 1 attention" in sluice("inspect", tiny_model).stdout
+
+
+def test_inspect_counts_experts(sluice, ask, expert_model):
+    report, shape = ask("inspect", model=expert_model), SHAPES["tiny-moe"]
+    experts = {"count": shape.experts, "used": shape.used_experts, "width": shape.expert_ffn}
+    assert report["shape"]["experts"] == experts
+    tensors = gguf.GGUFReader(expert_model).tensors
+    q4_k = [tensor.n_bytes for tensor in tensors if tensor.tensor_type.name == "Q4_K"]
+    assert report["types"]["Q4_K"] == {"matrices": len(q4_k), "bytes": sum(q4_k)}
+    idle = shape.layers * (shape.experts - shape.used_experts) * 3 * shape.expert_ffn
+    unused = (idle + shape.vocab) * shape.hidden
+    assert report["parameters"] - report["active_parameters"] == unused
+    assert "16 of width 256, 4 used" in sluice("inspect", expert_model).stdout
+
+
+def test_inspect_plans_for_a_card_that_is_not_there(sluice, expert_model):
+    def inspect(size, *options):
+        return sluice("inspect", expert_model, "--gpu-memory", size, *options, check=False)
+
+    def report(size, *options):
+        return json.loads(inspect(size, "--json", *options).stdout)
+
+    assert "the device is cpu" in inspect("24G", "--device", "cpu").stderr
+    if "this build has no CUDA support" in inspect("24G").stderr:
+        pytest.skip("only the CUDA back end can plan for a GPU")
+
+    needed = report("24G", "-c", 65536)["gpu_memory"]["needed_bytes"]
+    card = f"{-(-needed // 2**20)}M"
+    assert report(card, "-c", 65536)["fits"]
+    assert not report(f"{needed // 2**20 - 1}M", "-c", 65536)["fits"]
+    longest = report(card)["longest_context"]
+    assert 65536 <= longest["kv_16"] < longest["kv_8"]
+    for bits in (16, 8):
+        context = longest[f"kv_{bits}"]
+        assert report(card, "--kv-bits", bits, "-c", context)["fits"]
+        assert not report(card, "--kv-bits", bits, "-c", context + 256)["fits"]
+    assert "so would this one with --kv-bits 8" in inspect(card, "-c", longest["kv_8"]).stdout
+    assert report("100M")["longest_context"] == {"kv_16": 0, "kv_8": 0}
+
+
+def test_an_8_bit_cache_is_smaller_and_close(sluice, ask, tiny_model, tmp_path):
+    wide, narrow = (ask("inspect", "-c", 4096, "--kv-bits", bits) for bits in (16, 8))
+    assert (ask("inspect")["kv_bits"], wide["kv_bits"], narrow["kv_bits"]) == (16, 16, 8)
+    assert 0.5 < narrow["memory"]["kv_bytes"] / wide["memory"]["kv_bytes"] < 0.6
+
+    saved = tmp_path / "logits.npy"
+    ask("score", "-f", "-", "--save-logits", saved, stdin=TEXT)
+    result = ask("score", "-f", "-", "--against", saved, "--kv-bits", 8, stdin=TEXT)
+    assert 0 < result["mean_kl"] < 1e-3
+
+    for bits in (0, 4, "q8_0"):
+        result = sluice("run", tiny_model, "--kv-bits", bits, check=False)
+        assert (result.returncode, "takes 16 or 8" in result.stderr) == (2, True)
 
 
 def test_tokenize_can_leave_markers_as_text(tokenize):

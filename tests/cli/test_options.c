@@ -12,6 +12,7 @@ static struct {
     sl_texts texts;
     sl_counts counts;
     int64_t seed;
+    size_t size;
     float real;
 } parsed;
 
@@ -25,6 +26,7 @@ static const sl_option SECOND[] = {
     {'n', "count", "N", "a count", SL_OPT_COUNT, 1, &parsed.count},
     {'d', "depths", "N,...", "counts", SL_OPT_COUNTS, 0, &parsed.counts},
     {0, "seed", "N", "a seed", SL_OPT_SEED, 0, &parsed.seed},
+    {'z', "size", "SIZE", "a size", SL_OPT_SIZE, 0, &parsed.size},
     {0, "real", "X", "a real", SL_OPT_REAL, 0, &parsed.real},
     {0}};
 static const sl_option *const TABLES[] = {FIRST, SECOND, NULL};
@@ -62,6 +64,20 @@ static void reads_every_kind_in_every_spelling(void **state) {
     assert_int_equal(parsed.counts.items[1], 64);
     assert_true(parsed.seed == INT64_MAX);
     assert_true(parsed.real == -1.5f);
+}
+
+static void a_size_needs_a_unit_and_is_binary(void **state) {
+    (void)state;
+    char *same[] = {"23.5G", "23.5g", "23.5GB", "23.50GiB", "24064M", "24064MiB", "24064mb"};
+    for (size_t i = 0; i < SL_COUNT(same); i++) {
+        assert_int_equal(PARSE("--size", same[i]), SLUICE_OK);
+        assert_int_equal(parsed.size, (size_t)24064 << 20);
+    }
+    char *wrong[] = {"",      "24",     "G",    ".G",    "0G",   "0.5M",
+                     "-1G",   " 24G",   "24 G", "24K",   "24Gi", "24GBs",
+                     "23,5G", "1.2.3G", "1e3M", "0x10G", "infG", "9999999G"};
+    for (size_t i = 0; i < SL_COUNT(wrong); i++)
+        assert_refused(PARSE("--size", wrong[i]), "--size");
 }
 
 static void a_value_that_looks_like_an_option_stays_text(void **state) {
@@ -111,8 +127,9 @@ static void lists_end_at_their_limit(void **state) {
 
 static void any_arguments_parse_within_range_or_are_refused(void **state) {
     (void)state;
-    char *words[] = {"-f", "-n", "-d",  "-p", "--stop", "--seed", "--real", "--",   "-",   "",
-                     "0",  "12", "3,4", "-5", "1e3",    "-fn",    "--s",    "--=1", "-n9", "\xff"};
+    char *words[] = {"-f",  "-n",   "-d",  "-p",   "--stop", "--seed", "--real", "--",
+                     "-",   "",     "0",   "12",   "3,4",    "-5",     "1e3",    "-fn",
+                     "--s", "--=1", "-n9", "\xff", "-z",     "1.5G"};
     uint64_t seed = 1;
     int accepted = 0;
     for (int round = 0; round < 20000; round++) {
@@ -126,6 +143,7 @@ static void any_arguments_parse_within_range_or_are_refused(void **state) {
         }
         accepted++;
         assert_true(parsed.count >= 0 && parsed.seed >= 0 && isfinite(parsed.real));
+        assert_true(parsed.size == 0 || parsed.size == (size_t)3 << 29);
         for (size_t i = 0; i < parsed.counts.count; i++) assert_true(parsed.counts.items[i] >= 0);
     }
     assert_true(accepted > 1000);
@@ -134,6 +152,7 @@ static void any_arguments_parse_within_range_or_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_kind_in_every_spelling),
+        cmocka_unit_test(a_size_needs_a_unit_and_is_binary),
         cmocka_unit_test(a_value_that_looks_like_an_option_stays_text),
         cmocka_unit_test(refuses_malformed_numbers),
         cmocka_unit_test(names_what_it_does_not_understand),

@@ -22,6 +22,7 @@ static void plan_memory(const sl_device *device, const sl_shape *shape, const sl
     (void)device, (void)shape;
     memory->state = (size_t)limits->slots * STATE_BYTES;
     memory->kv = (size_t)limits->pages * SL_PAGE_TOKENS * TOKEN_BYTES;
+    if (limits->kv == SL_KV_8) memory->kv /= 2;
     memory->scratch = 0;
 }
 
@@ -33,14 +34,18 @@ static const sl_backend_ops OPS = {.pass_rows = PASS_ROWS,
 static sl_plan plan;
 static sluice_error error;
 
-/* Plans for a device that has room for one sequence of `room` tokens. */
+static const sl_weights WEIGHTS = {.trained_context = TRAINED};
+
+/* A device that has room for one sequence of `room` tokens of 16 bits. */
+static sl_target card_for(size_t room) {
+    return (sl_target){.ops = &OPS,
+                       .info = {.name = "the card",
+                                .free_bytes = SL_PLAN_HEADROOM + STATE_BYTES + room * TOKEN_BYTES}};
+}
+
 static sluice_status make(size_t room, sluice_options options, sl_demand demand) {
-    sl_weights weights = {.trained_context = TRAINED};
-    sl_target target = {
-        .ops = &OPS,
-        .info = {.name = "the card",
-                 .free_bytes = SL_PLAN_HEADROOM + STATE_BYTES + room * TOKEN_BYTES}};
-    return sl_plan_make(&weights, &target, &options, demand, &plan, &error);
+    sl_target target = card_for(room);
+    return sl_plan_make(&WEIGHTS, &target, &options, demand, &plan, &error);
 }
 
 static const sluice_options DEFAULTS = {0};
@@ -73,11 +78,48 @@ static void a_model_that_cannot_fit_says_so(void **state) {
     assert_non_null(strstr(error.message, "use a smaller model"));
 }
 
+static void a_refusal_offers_eight_bits_only_where_they_would_fit(void **state) {
+    (void)state;
+    const struct {
+        size_t room;
+        sluice_options options;
+        const char *ending;
+    } cases[] = {
+        {5120, {.context = 10240}, "5120 would fit, and so would this one with --kv-bits 8"},
+        {5120, {.context = 10241}, "; a context of 5120 would fit"},
+        {5120, {.context = 10241, .kv_bits = 8}, "; a context of 10240 would fit"},
+        {128, {0}, "; it would fit with --kv-bits 8"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_int_equal(make(cases[i].room, cases[i].options, sl_usual_demand()),
+                         SLUICE_ERR_MEMORY);
+        assert_string_equal(error.message + strlen(error.message) - strlen(cases[i].ending),
+                            cases[i].ending);
+    }
+}
+
+static void the_longest_context_is_the_last_that_fits(void **state) {
+    (void)state;
+    const int step = 256;
+    uint64_t seed = 1;
+    for (int round = 0; round < 500; round++) {
+        size_t room = random_below(&seed, round % 2 ? 2 * TRAINED : 4 * step);
+        sl_kv_type kv = random_below(&seed, 2) ? SL_KV_8 : SL_KV_16;
+        sl_target target = card_for(room);
+        int longest = sl_longest_context(&WEIGHTS, &target, 1, kv);
+        sluice_options options = {.context = longest, .kv_bits = sl_kv_bits(kv)};
+        if (longest) assert_int_equal(make(room, options, sl_usual_demand()), SLUICE_OK);
+        options.context += step;
+        assert_int_not_equal(make(room, options, sl_usual_demand()), SLUICE_OK);
+    }
+}
+
 static void work_and_wishes_stay_within_the_model(void **state) {
     (void)state;
     assert_int_equal(make(200000, (sluice_options){.context = TRAINED + 1}, sl_usual_demand()),
                      SLUICE_ERR_ARGUMENT);
     assert_int_equal(make(200000, (sluice_options){.context = -1}, sl_usual_demand()),
+                     SLUICE_ERR_ARGUMENT);
+    assert_int_equal(make(200000, (sluice_options){.kv_bits = 4}, sl_usual_demand()),
                      SLUICE_ERR_ARGUMENT);
     assert_int_equal(make(200000, (sluice_options){.sequences = 257}, sl_usual_demand()),
                      SLUICE_ERR_ARGUMENT);
@@ -102,6 +144,8 @@ int main(void) {
         cmocka_unit_test(the_default_context_is_lowered_to_what_fits),
         cmocka_unit_test(a_context_that_was_asked_for_is_never_lowered),
         cmocka_unit_test(a_model_that_cannot_fit_says_so),
+        cmocka_unit_test(a_refusal_offers_eight_bits_only_where_they_would_fit),
+        cmocka_unit_test(the_longest_context_is_the_last_that_fits),
         cmocka_unit_test(work_and_wishes_stay_within_the_model),
         cmocka_unit_test(a_pass_is_no_larger_than_needed),
     };
