@@ -10,10 +10,16 @@ from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.golden import BUNDLED, RECIPES, Answer
 
-# On the CPU, products with K-quant weights round their activations to 8 bits, as llama.cpp's do,
+# On the CPU, products with weights under 8 bits round their activations to 8 bits, as llama.cpp's do,
 # and the bound is relative to llama.cpp. These are its mean KL divergences on the same cases
 # (commit 1692f9e50 on AVX-512, with an F32 KV cache, without which the last one overflows).
 LLAMA_CPP_KL = {
+    "q4_0": 8.59e-4,
+    "q4_1": 1.01e-3,
+    "q5_0": 1.02e-3,
+    "q5_1": 1.12e-3,
+    "iq4_nl": 9.66e-4,
+    "mxfp4": 1.67e-3,
     "q2_k": 3.22e-3,
     "q3_k": 5.23e-3,
     "q4_k": 3.59e-3,
