@@ -273,8 +273,8 @@ static void a_spoiled_row_spoils_no_other(void **state) {
     const int prompts[SEQUENCES] = {21, 1, 50};
     fixture *f = new_fixture(&SMALL);
     uint64_t seed = 1; /* a tied head would spread the damage to every row */
-    f->weights.head = (sl_stack){
-        .count = 1, .parts = {random_tensor(&seed, SL_F32, VOCABULARY, SMALL.shape.hidden)}};
+    f->weights.head.count = 1;
+    f->weights.head.parts[0] = random_tensor(&seed, SL_F32, VOCABULARY, SMALL.shape.hidden);
     row_of(&f->weights.embedding, BAD_TOKEN)[5] = NAN;
     f->tokens[SPOILED][0] = f->tokens[SPOILED][1] = BAD_TOKEN;
     load_experts_alone(f);
