@@ -22,7 +22,8 @@ enum { SL_PAGE_TOKENS = GDN_CHUNK, SL_MAX_STACKED = 4, SL_MAX_SLOTS = 256, SL_MI
 typedef struct {
     int count;
     sl_tensor parts[SL_MAX_STACKED];
-    bool gated; /* the parts are a feed-forward's gate and up */
+    bool gated;      /* the parts are a feed-forward's gate and up */
+    bool table_only; /* `embed` reads it, and nothing multiplies by it */
 
     /* With experts, there is one such matrix for each, and `parts` describes the first. */
     int experts;

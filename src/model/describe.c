@@ -63,6 +63,7 @@ static sluice_status bind_model(sl_binder *binder, sl_weights *weights) {
     SL_TRY(sl_bind_matrix(binder, SL_ROLE_EMBEDDING, &weights->embedding));
     SL_TRY(sl_bind_vector(binder, SL_ROLE_FINAL_NORM, &weights->final_norm));
     SL_TRY(bind_head(binder, weights));
+    weights->embedding.table_only = weights->head.count > 0;
     for (int layer = 0; layer < weights->layer_count; layer++) {
         binder->place.layer = layer;
         SL_TRY(bind_layer(binder, &weights->layers[layer]));

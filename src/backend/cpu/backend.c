@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 
 enum {
-    PASS_ROWS = 128,
+    PASS_ROWS = 512, /* so that each of hundreds of experts still meets several rows */
     MAX_THREADS = 1024,
     MAX_SAMPLERS = 16 /* threads that sample at once, each with a vocabulary's worth of scratch */
 };
@@ -151,8 +151,9 @@ static void plan(const sl_device *device, const sl_shape *shape, const sl_limits
     memory->scratch = cpu.scratch.used;
 }
 
+/* `embed` reads the file, so a mere table needs no tiles. */
 static size_t matrix_bytes(const sl_stack *stack) {
-    return whole_lines(sizeof(sl_matrix)) + sl_tiled_bytes(stack);
+    return whole_lines(sizeof(sl_matrix)) + (stack->table_only ? 0 : sl_tiled_bytes(stack));
 }
 
 static size_t vector_bytes(int count) {
@@ -226,7 +227,9 @@ static sluice_status load_matrix(sl_backend *backend, const sl_stack *stack,
     char *memory;
     SL_TRY(take_weights(cpu, matrix_bytes(stack), &memory, error));
     sl_matrix *loaded = (void *)memory;
-    loaded->tiled = sl_tile(&cpu->team, stack, memory + whole_lines(sizeof *loaded));
+    loaded->tiled = stack->table_only
+                        ? (sl_cpu_matrix){.stack = *stack}
+                        : sl_tile(&cpu->team, stack, memory + whole_lines(sizeof *loaded));
     *matrix = loaded;
     return SLUICE_OK;
 }

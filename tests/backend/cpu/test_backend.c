@@ -102,6 +102,14 @@ static void bytes_take_little_over_half_the_pages_of_halves(void **state) {
     assert_near((double)bytes.kv / (double)halves.kv, 0.55, 0.02);
 }
 
+static void a_mere_table_is_not_copied(void **state) {
+    (void)state;
+    sl_stack table = {.count = 1, .parts = {{SL_F16, 1 << 16, 1024, NULL}}};
+    assert_true(ops->matrix_bytes(&table) > sl_tensor_bytes(table.parts));
+    table.table_only = true;
+    assert_in_range(ops->matrix_bytes(&table), 1, 1024);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_named_set_is_used_or_refused),
@@ -109,6 +117,7 @@ int main(void) {
         cmocka_unit_test(too_little_memory_is_an_error),
         cmocka_unit_test(unused_pages_take_no_memory),
         cmocka_unit_test(bytes_take_little_over_half_the_pages_of_halves),
+        cmocka_unit_test(a_mere_table_is_not_copied),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,6 +42,7 @@ static model random_model(sl_type routed, sl_type shared, int shared_width) {
                          .experts = {EXPERTS, USED, WIDTH}},
                .norm = random_vector(&seed, HIDDEN, 0.5f, 1.5f)};
     m.stacks[TABLE] = random_stack(&seed, SL_F32, 0, 1, ROWS, HIDDEN);
+    m.stacks[TABLE].table_only = true;
     m.stacks[ROUTER] = random_stack(&seed, SL_F32, 0, 1, sl_router_outputs(&m.shape), HIDDEN);
     m.stacks[GATE_UP] = random_stack(&seed, routed, EXPERTS, 2, WIDTH, HIDDEN);
     m.stacks[DOWN] = random_stack(&seed, SL_Q8_0, EXPERTS, 1, HIDDEN, WIDTH);
