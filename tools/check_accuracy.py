@@ -2,8 +2,8 @@
 """Compares Sluice with transformers on the bundled model and on random models of real widths.
 
 Meant for a machine with a GPU, 32 GB of memory and 24 GB of temporary space. Exits with 1 if any
-case is outside the bounds of compare_transformers.py. On the CPU most quantized models are: it
-rounds their activations to 8 bits.
+case is outside the bounds of compare_transformers.py. On the CPU most quantized dense models
+are: it rounds their activations to 8 bits.
 """
 
 import argparse

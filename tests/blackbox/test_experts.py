@@ -32,7 +32,7 @@ def edited(model, role, edit):
 
 
 @both_paths
-@pytest.mark.parametrize("name", ["moe", "qwen3moe"])
+@pytest.mark.parametrize("name", ["moe-ud-q4_k_m", "qwen3moe"])
 def test_choice_is_that_of_transformers(scorer, tmp_path, name, path):
     answer, model = Answer.load(name), write_gguf(RECIPES[name].model(), tmp_path / "model.gguf")
     _, chosen = scorer.logits_and_experts(model, answer.tokens, path)

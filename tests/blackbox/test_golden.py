@@ -10,9 +10,9 @@ from modelkit.folder import write_folder
 from modelkit.gguf_file import write_gguf
 from modelkit.golden import BUNDLED, RECIPES, Answer
 
-# On the CPU, products with weights under 8 bits round their activations to 8 bits, as llama.cpp's do,
-# and the bound is relative to llama.cpp. These are its mean KL divergences on the same cases
-# (commit 1692f9e50 on AVX-512, with an F32 KV cache, without which the last one overflows).
+# On the CPU, a dense model's products with weights under 8 bits round their activations to 8 bits,
+# as llama.cpp's do, and the bound is relative to llama.cpp. These are its mean KL divergences on
+# the same cases (commit 1692f9e50 on AVX-512, with an F32 KV cache, or the last would overflow).
 LLAMA_CPP_KL = {
     "q4_0": 8.59e-4,
     "q4_1": 1.01e-3,
@@ -28,8 +28,6 @@ LLAMA_CPP_KL = {
     "iq4_xs": 5.66e-3,
     "iq3_s": 5.05e-3,
     "scattered": 2.37e-3,
-    "moe-ud-q4_k_m": 1.64e-3,
-    "moe-scattered": 1.96e-3,
     "large-q4_k_m": 7.65e-3,
 }
 MAX_RATIO_TO_LLAMA_CPP = 1.2

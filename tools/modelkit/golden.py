@@ -33,8 +33,6 @@ class Recipe:
         return synthesize(shape, self.mix, activations=self.activations)
 
 
-# Rounded activations would change which experts are chosen, so quantized cases use them all.
-_ALL_EXPERTS = {"experts": 4, "used_experts": 4}
 _SHORT = 100
 
 # The tiny shape has three value heads to a key head.
@@ -50,8 +48,8 @@ RECIPES = {
     "spiked": Recipe("bf16", activations=Activations.SPIKED),
     "moe": Recipe("bf16", shape="tiny-moe", tokens=_SHORT),
     "qwen3moe": Recipe("bf16", shape="tiny-qwen3moe", tokens=_SHORT),
-    "moe-ud-q4_k_m": Recipe("ud-q4_k_m", _ALL_EXPERTS, "tiny-moe", tokens=_SHORT),
-    "moe-scattered": Recipe("scattered", _ALL_EXPERTS, "tiny-moe", tokens=_SHORT),
+    "moe-ud-q4_k_m": Recipe("ud-q4_k_m", shape="tiny-moe", tokens=_SHORT),
+    "moe-scattered": Recipe("scattered", shape="tiny-moe", tokens=_SHORT),
 }
 
 
