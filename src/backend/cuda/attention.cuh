@@ -1,5 +1,5 @@
-/* What attention for prompts and for generated tokens share: preparing heads, finding pages, and
- * the running softmax. Operands are fp16; scores, weights' sums and outputs are fp32. */
+/* What attention for prompts and for generated tokens share: preparing heads, and the running
+ * softmax. Operands are fp16; scores, weights' sums and outputs are fp32. */
 #pragma once
 
 #include "backend/cuda/kernels.h"
@@ -31,9 +31,9 @@ struct head_values {
 
     /* Calls store(dimension, value in fp16). */
     template <typename Store>
-    __device__ void narrow(float scale, Store store) const {
+    __device__ void narrow(Store store) const {
 #pragma unroll
-        for (int i = 0; i < HELD; i++) store(i * WARP + lane_index(), __float2half(v[i] * scale));
+        for (int i = 0; i < HELD; i++) store(i * WARP + lane_index(), __float2half(v[i]));
     }
 };
 
@@ -75,13 +75,6 @@ __device__ inline const float *projected_head(const sl_attention &call, int row,
     int index = kind == QUERY ? head * query_heads
                               : call.heads * query_heads + (kind - KEY) * call.kv_heads + head;
     return call.projected + int64_t(row) * call.projected_stride + index * call.width;
-}
-
-/* The keys or values of a sequence's n-th page. */
-__device__ inline __half *cached(const sl_attention &call, int slot, int n, int kind, int kv_head) {
-    int64_t page = call.page_tables[int64_t(slot) * call.table_stride + n];
-    return reinterpret_cast<__half *>(call.cache) +
-           ((page * call.kv_heads + kv_head) * 2 + kind - KEY) * (PAGE * call.width);
 }
 
 /* Sixteen queries of one warp, attending to KEY_BLOCKS blocks of 16 keys at a time. Scores are kept

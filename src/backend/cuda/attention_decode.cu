@@ -5,7 +5,7 @@
  *           whatever the length, so one graph serves every step. Each warp takes 16 tokens of a
  *           page and streams them alone. Earlier tokens are requested before the projection has
  *           ended; the new one is prepared here, cached, and patched into the tiles. */
-#include "backend/cuda/attention.cuh"
+#include "backend/cuda/kv_cache.cuh"
 
 namespace sluice {
 namespace {
@@ -33,7 +33,7 @@ struct alignas(16) partial {
     }
 };
 
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 struct split_memory {
     using tile = half_tile<BLOCK, WIDTH>;
     tile queries;
@@ -43,14 +43,14 @@ struct split_memory {
         };
         float out[BLOCK][WIDTH]; /* once the warp has done */
     } warps[WARPS];
-    uint4 newest[2][WIDTH / 8]; /* the new token's key and value */
+    typename cache_rows<WIDTH, KV>::row newest[2]; /* the new token's key and value */
     float top[WARPS][BLOCK], weight[WARPS][BLOCK];
 };
 
 /* Waits for the projection, then prepares the group's queries and, if asked, the new token. */
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 __device__ void prepare_heads(const sl_attention &call, int row, int position, bool with_newest,
-                              split_memory<WIDTH> &shared) {
+                              split_memory<WIDTH, KV> &shared) {
     constexpr int AT_ONCE = 2;
     int kv_head = blockIdx.y, group = call.heads / call.kv_heads,
         tasks = group + (with_newest ? 2 : 0);
@@ -76,21 +76,24 @@ __device__ void prepare_heads(const sl_attention &call, int row, int position, b
             int kind = kind_of(task);
             if (kind == QUERY) turn.normalize_and_turn(heads[i], q_norm, call.epsilon);
             if (kind == KEY) turn.normalize_and_turn(heads[i], k_norm, call.epsilon);
-            heads[i].narrow(kind == VALUE ? call.value_scale : 1, [&](int dimension, __half value) {
-                uint4 &cell = kind == QUERY ? shared.queries.cell(task, dimension / 8)
-                                            : shared.newest[kind - KEY][dimension / 8];
-                reinterpret_cast<__half *>(&cell)[dimension % 8] = value;
-            });
+            if (kind == QUERY)
+                heads[i].narrow([&](int dimension, __half value) {
+                    reinterpret_cast<__half *>(
+                        &shared.queries.cell(task, dimension / 8))[dimension % 8] = value;
+                });
+            else
+                cache_rows<WIDTH, KV>::write(shared.newest[kind - KEY], heads[i],
+                                             kind == VALUE ? call.value_scale : 1);
         }
     }
     __syncthreads();
 }
 
 /* Joins the warps' results into the split's. */
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 __device__ void write_partials(const sl_attention &call, const generated_rows &rows,
                                const running_attention<WIDTH, 1> &attention,
-                               split_memory<WIDTH> &shared) {
+                               split_memory<WIDTH, KV> &shared) {
     int group = call.heads / call.kv_heads;
     /* Heads start in different banks. */
     auto out = [&](int warp, int head, int column) {
@@ -134,11 +137,12 @@ __device__ void write_partials(const sl_attention &call, const generated_rows &r
     }
 }
 
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 __global__ void __launch_bounds__(THREADS)
     split_kernel(const sl_attention call, const generated_rows rows) {
-    using tile = typename split_memory<WIDTH>::tile;
-    auto &shared = shared_memory<split_memory<WIDTH>>();
+    using cache = cache_rows<WIDTH, KV>;
+    using tile = typename split_memory<WIDTH, KV>::tile;
+    auto &shared = shared_memory<split_memory<WIDTH, KV>>();
     int split = blockIdx.x, kv_head = blockIdx.y, row = blockIdx.z;
     int slot = rows.slots[row], position = rows.positions[row], last_page = position / PAGE;
     if (split > last_page) return;
@@ -147,24 +151,24 @@ __global__ void __launch_bounds__(THREADS)
     /* Where the new token lies among the warp's 16 of page n; earlier ones are in the cache. */
     auto newest_in = [&](int n) { return position - n * PAGE - warp_index() * BLOCK; };
     auto cached_rows = [&](int n, int kind) {
-        return cached(call, slot, n, kind, kv_head) + warp_index() * BLOCK * WIDTH;
+        return cache::page(call, slot, n, kind, kv_head) + warp_index() * BLOCK;
     };
     auto request = [&](tile &to, int n, int kind) {
         __syncwarp();
-        if (newest_in(n) >= 0) to.template request<WARP>(cached_rows(n, kind), newest_in(n));
+        if (newest_in(n) >= 0)
+            cache::template request<WARP>(to, cached_rows(n, kind), newest_in(n));
         close_copy_group();
     };
     auto receive = [&](tile &to, int n, int kind) {
         wait_for_copies<1>();
         __syncwarp();
-        if (newest_in(n) >= BLOCK) return;
-        if (lane_index() < tile::CELLS) {
-            uint4 cell = shared.newest[kind - KEY][lane_index()];
-            to.cell(newest_in(n), lane_index()) = cell;
-            reinterpret_cast<uint4 *>(cached_rows(n, kind) + newest_in(n) * WIDTH)[lane_index()] =
-                cell;
+        if (int token = newest_in(n), cell = lane_index(); token < BLOCK) {
+            const uint4 *newest = shared.newest[kind - KEY];
+            if (cell < tile::CELLS) to.cell(token, cell) = newest[cache::source_of(cell)];
+            if (cell < cache::CELLS) cached_rows(n, kind)[token][cell] = newest[cell];
+            __syncwarp();
         }
-        __syncwarp();
+        cache::template widen<WARP>(to);
     };
 
     request(k, split, KEY);
@@ -218,12 +222,12 @@ __global__ void __launch_bounds__(WIDTH)
         sum / (weight * call.value_scale) * (call.gated ? sigmoid(gate) : 1);
 }
 
-template <int WIDTH>
-cudaError_t attend(const sl_attention &call, const generated_rows &rows, int count,
-                   cudaStream_t stream) {
+template <int WIDTH, sl_kv_type KV>
+cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const generated_rows &rows,
+                   int count, cudaStream_t stream) {
     launch_shape splits{dim3(rows.splits, call.kv_heads, count), THREADS,
-                        sizeof(split_memory<WIDTH>), stream, true};
-    cudaError_t error = launch(split_kernel<WIDTH>, splits, call, rows);
+                        sizeof(split_memory<WIDTH, KV>), stream, true};
+    cudaError_t error = launch(split_kernel<WIDTH, KV>, splits, call, rows);
     if (error) return error;
     return launch(merge_kernel<WIDTH>, {dim3(call.heads, count), WIDTH, 0, stream, true}, call,
                   rows);
@@ -235,7 +239,8 @@ cudaError_t attend(const sl_attention &call, const generated_rows &rows, int cou
 cudaError_t sl_cuda_attend_generated(const sl_attention *call, const int32_t *slots,
                                      const int32_t *positions, int rows, float *partials,
                                      cudaStream_t stream) {
-    auto attend = call->width == 256 ? sluice::attend<256> : sluice::attend<128>;
-    return attend(*call, {slots, positions, partials, sl_cuda_attention_splits(call->kv_heads)},
-                  rows, stream);
+    sluice::generated_rows generated{slots, positions, partials,
+                                     sl_cuda_attention_splits(call->kv_heads)};
+    return sluice::with_cache_rows(
+        *call, [&](auto cache) { return sluice::attend(cache, *call, generated, rows, stream); });
 }

@@ -4,7 +4,7 @@
  *           the sequence's pages up to that one, loading values while it scores keys and keys while
  *           it gathers values. Tiles follow absolute positions, so where a prompt was cut changes
  *           nothing, and only the last page needs a mask. */
-#include "backend/cuda/attention.cuh"
+#include "backend/cuda/kv_cache.cuh"
 
 namespace sluice {
 namespace {
@@ -17,7 +17,7 @@ __device__ __half *page_queries(const sl_attention &call, __half *queries, int i
 }
 
 /* A warp per token. */
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 __global__ void __launch_bounds__(PREPARE_WARPS *WARP)
     prepare_kernel(const sl_attention call, const sl_page_rows *pages, __half *queries) {
     sl_page_rows page = pages[blockIdx.x];
@@ -26,24 +26,25 @@ __global__ void __launch_bounds__(PREPARE_WARPS *WARP)
     bool present = page.begin <= token && token < page.end;
     rotation<WIDTH> turn(call, page.page * PAGE + token);
     head_values<WIDTH> head{}, norm;
-    auto store = [&](__half *rows, float scale) {
-        head.narrow(scale,
-                    [&](int dimension, __half value) { rows[token * WIDTH + dimension] = value; });
+    auto store = [&](int kind, float scale) {
+        using cache = cache_rows<WIDTH, KV>;
+        cache::write(cache::page(call, page.slot, page.page, kind, kv_head)[token], head, scale);
     };
 
     norm.load(call.q_norm);
     for (int i = kv_head * group; i < (kv_head + 1) * group; i++) {
         if (present) head.load(projected_head(call, page.row + token, QUERY, i));
         turn.normalize_and_turn(head, norm, call.epsilon);
-        store(page_queries<WIDTH>(call, queries, blockIdx.x, i), 1);
+        __half *query = page_queries<WIDTH>(call, queries, blockIdx.x, i) + token * WIDTH;
+        head.narrow([&](int dimension, __half value) { query[dimension] = value; });
     }
     if (!present) return;
     norm.load(call.k_norm);
     head.load(projected_head(call, page.row + token, KEY, kv_head));
     turn.normalize_and_turn(head, norm, call.epsilon);
-    store(cached(call, page.slot, page.page, KEY, kv_head), 1);
+    store(KEY, 1);
     head.load(projected_head(call, page.row + token, VALUE, kv_head));
-    store(cached(call, page.slot, page.page, VALUE, kv_head), call.value_scale);
+    store(VALUE, call.value_scale);
 }
 
 template <int WIDTH>
@@ -76,20 +77,21 @@ __device__ void write_outputs(const sl_attention &call, const sl_page_rows &page
     }
 }
 
-template <int WIDTH>
+template <int WIDTH, sl_kv_type KV>
 __global__ void __launch_bounds__(THREADS, 2)
     attend_kernel(const sl_attention call, const sl_page_rows *pages, __half *queries) {
+    using cache = cache_rows<WIDTH, KV>;
     auto &shared = shared_memory<prompt_memory<WIDTH>>();
     int index = gridDim.y - 1 - blockIdx.y; /* the longest walks start first */
     int head = blockIdx.x, kv_head = head / (call.heads / call.kv_heads);
     sl_page_rows page = pages[index];
     /* Past the sequence's end a page holds anything, and zero times NaN is not zero. */
     auto request = [&](half_tile<PAGE, WIDTH> &tile, int n, int kind) {
-        const __half *rows = cached(call, page.slot, n, kind, kv_head);
+        const auto *rows = cache::page(call, page.slot, n, kind, kv_head);
         if (n < page.page)
-            tile.template request<THREADS>(rows);
+            cache::template request<THREADS>(tile, rows);
         else
-            tile.template request<THREADS>(rows, page.end);
+            cache::template request<THREADS>(tile, rows, page.end);
         close_copy_group();
     };
 
@@ -100,6 +102,7 @@ __global__ void __launch_bounds__(THREADS, 2)
         wait_for_copies<0>();
         __syncthreads();
         request(shared.v, n, VALUE);
+        cache::template widen<THREADS>(shared.k);
         attention.score(shared.q, warp_index(), shared.k);
         wait_for_copies<0>();
         __syncthreads();
@@ -108,20 +111,21 @@ __global__ void __launch_bounds__(THREADS, 2)
         else
             attention.mask([](int row, int key) { return key > warp_index() * BLOCK + row; });
         attention.weigh();
+        cache::template widen<THREADS>(shared.v);
         attention.gather(shared.v);
     }
     write_outputs(call, page, head, attention);
 }
 
-template <int WIDTH>
-cudaError_t attend(const sl_attention &call, const sl_page_rows *pages, int count, __half *queries,
-                   cudaStream_t stream) {
+template <int WIDTH, sl_kv_type KV>
+cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const sl_page_rows *pages,
+                   int count, __half *queries, cudaStream_t stream) {
     dim3 tokens(count, PAGE / PREPARE_WARPS, call.kv_heads);
-    cudaError_t error = launch(prepare_kernel<WIDTH>, {tokens, PREPARE_WARPS * WARP, 0, stream},
+    cudaError_t error = launch(prepare_kernel<WIDTH, KV>, {tokens, PREPARE_WARPS * WARP, 0, stream},
                                call, pages, queries);
     if (error) return error;
     launch_shape shape{dim3(call.heads, count), THREADS, sizeof(prompt_memory<WIDTH>), stream};
-    return launch(attend_kernel<WIDTH>, shape, call, pages, queries);
+    return launch(attend_kernel<WIDTH, KV>, shape, call, pages, queries);
 }
 
 } // namespace
@@ -129,6 +133,8 @@ cudaError_t attend(const sl_attention &call, const sl_page_rows *pages, int coun
 
 cudaError_t sl_cuda_attend_prompt(const sl_attention *call, const sl_page_rows *pages, int count,
                                   uint16_t *queries, cudaStream_t stream) {
-    auto attend = call->width == 256 ? sluice::attend<256> : sluice::attend<128>;
-    return attend(*call, pages, count, reinterpret_cast<__half *>(queries), stream);
+    return sluice::with_cache_rows(*call, [&](auto cache) {
+        return sluice::attend(cache, *call, pages, count, reinterpret_cast<__half *>(queries),
+                              stream);
+    });
 }

@@ -56,7 +56,11 @@ static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                        "%d query heads share %d KV heads; the GPU kernels take up to %d for each",
                        shape->attention.heads, shape->attention.kv_heads, SL_CUDA_MAX_GROUP);
-    const int widths[] = {shape->hidden, shape->ffn, sl_gdn_outputs(shape),
+    if (shape->experts.count && shape->hidden > SL_CUDA_MAX_ROUTER_COLUMNS)
+        return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
+                       "the router has %d columns; the GPU kernels take up to %d", shape->hidden,
+                       SL_CUDA_MAX_ROUTER_COLUMNS);
+    const int widths[] = {shape->hidden, shape->ffn, shape->experts.width, sl_gdn_outputs(shape),
                           sl_attention_outputs(shape)};
     for (size_t i = 0; i < SL_COUNT(widths); i++)
         if (widths[i] > SL_CUDA_MAX_COLUMNS)
@@ -67,7 +71,7 @@ static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
 }
 
 static size_t matrix_bytes(const sl_stack *stack) {
-    return sl_tile_layout(stack).bytes;
+    return sl_tile_layout(stack).bytes * SL_MAX(stack->experts, 1);
 }
 
 static size_t vector_bytes(int count) {
@@ -88,7 +92,9 @@ static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_c
                    sl_cuda_attention_splits(shape->attention.kv_heads),
                    overlaps ? " of overlapped launches" : "");
     (void)snprintf(choice->prefill, sizeof choice->prefill,
-                   "fp16 expansion and cuBLASLt, %stensor-core attention",
+                   "fused product from the tiles for %sup to %d rows, else fp16 expansion and "
+                   "cuBLASLt; %stensor-core attention",
+                   shape->experts.count ? "experts and for " : "", SL_FUSED_MOST_ROWS,
                    sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_PROMPT).text);
 }
 
@@ -114,7 +120,12 @@ static sl_gpu_traits traits_of(const struct cudaDeviceProp *gpu) {
     int half = ((int)gpu->sharedMemPerMultiprocessor - SMALL_KERNEL_SHARED_BYTES) / 2;
     return (sl_gpu_traits){.multiprocessors = gpu->multiProcessorCount,
                            .block_shared_bytes = most,
-                           .preferred_shared_bytes = sl_cuda_overlaps() ? half : most};
+                           .preferred_shared_bytes = sl_cuda_overlaps() ? half : most,
+                           .sole_shared_bytes = sl_cuda_overlaps()
+                                                    ? (int)(gpu->sharedMemPerMultiprocessor / 2 -
+                                                            gpu->reservedSharedMemPerBlock) +
+                                                          SL_CUDA_ALIGNMENT
+                                                    : 0};
 }
 
 static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
@@ -125,6 +136,7 @@ static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
         sl_arena_take(arena, (size_t)limits->slots * sl_table_stride(limits), sizeof(int32_t));
     host.sampled = sl_arena_take(arena, sl_logit_rows(limits), sizeof(int32_t));
     host.logits = sl_arena_take(arena, cuda->shape.vocabulary, sizeof(float));
+    host.chosen = sl_arena_take(arena, sl_most_pairs(&cuda->shape, limits), sizeof(int32_t));
     return host;
 }
 
@@ -151,11 +163,10 @@ static sluice_status allocate(sl_cuda *cuda, size_t weight_bytes, sluice_error *
     return sl_cuda_check(cudaMemsetAsync(device_memory, 0, cuda->arena_bytes, cuda->stream), error);
 }
 
-/* Copies from ordinary host memory, which the caller may reuse afterwards. */
-static sluice_status send(const sl_cuda *cuda, void *to, const void *from, size_t bytes,
-                          sluice_error *error) {
+sluice_status sl_cuda_copy(const sl_cuda *cuda, void *to, const void *from, size_t bytes,
+                           sluice_error *error) {
     cudaError_t result = cudaSetDevice(cuda->device);
-    if (!result) result = cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cuda->stream);
+    if (!result) result = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cuda->stream);
     return sl_cuda_check(result ? result : cudaStreamSynchronize(cuda->stream), error);
 }
 
@@ -165,7 +176,8 @@ static sluice_status set_up(sl_cuda *cuda, size_t weight_bytes, sluice_error *er
     float frequencies[SL_MAX_HEAD_WIDTH / 2];
     int pairs = cuda->shape.attention.rotary_width / 2;
     for (int n = 0; n < pairs; n++) frequencies[n] = sl_rope_frequency(&cuda->shape, n);
-    SL_TRY(send(cuda, cuda->buffers.frequencies, frequencies, pairs * sizeof(float), error));
+    SL_TRY(
+        sl_cuda_copy(cuda, cuda->buffers.frequencies, frequencies, pairs * sizeof(float), error));
     return sl_blas_create(cuda->buffers.blas_workspace, PASS_ROWS, cuda->stream, &cuda->blas,
                           error);
 }
@@ -196,17 +208,15 @@ static sluice_status read_logits(sl_backend *backend, int index, const float **l
     const sl_cuda *cuda = (sl_cuda *)backend;
     size_t count = (size_t)cuda->shape.vocabulary;
     *logits = cuda->host.logits;
-    cudaError_t result =
-        cudaMemcpyAsync(cuda->host.logits, cuda->buffers.logits + index * count,
-                        count * sizeof(float), cudaMemcpyDeviceToHost, cuda->stream);
-    return sl_cuda_check(result ? result : cudaStreamSynchronize(cuda->stream), error);
+    return sl_cuda_copy(cuda, cuda->host.logits, cuda->buffers.logits + index * count,
+                        count * sizeof(float), error);
 }
 
 static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error) {
     const sl_cuda *cuda = (sl_cuda *)backend;
     size_t count = (size_t)cuda->shape.tokens;
-    return send(cuda, cuda->buffers.seen + slot * count, seen, count * sizeof *seen, error);
+    return sl_cuda_copy(cuda, cuda->buffers.seen + slot * count, seen, count * sizeof *seen, error);
 }
 
 static int launches(const sl_backend *backend) {
@@ -233,9 +243,11 @@ const sl_backend_ops sl_cuda_backend = {
     .attend = sl_cuda_stage_attend,
     .add_mixed = sl_cuda_stage_add_mixed,
     .feed_forward = sl_cuda_stage_feed_forward,
+    .use_experts = sl_cuda_stage_use_experts,
     .head = sl_cuda_stage_head,
     .finish = sl_cuda_finish,
     .read_logits = read_logits,
+    .read_routing = sl_cuda_read_routing,
     .set_seen = set_seen,
     .launches = launches,
 };

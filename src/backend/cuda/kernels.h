@@ -3,13 +3,17 @@
 #ifndef SL_BACKEND_CUDA_KERNELS_H
 #define SL_BACKEND_CUDA_KERNELS_H
 
-#include "backend/cuda/layout.h"
+#include "backend/cuda/plan.h"
 
 #include <cuda_runtime_api.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* An operand of a prompt's product is fp16 rows in operand order (see layout.h), padded with zeros
+ * to whole spans, and scaled to lie below two to this power. */
+enum { SL_OPERAND_EXPONENT = 15 };
 
 /* ---- weights.cu ---- */
 
@@ -19,7 +23,7 @@ cudaError_t sl_cuda_repack(const sl_tiled_matrix *matrix, const sl_tensor *sourc
                            cudaStream_t stream);
 /* Raises *largest to the largest finite magnitude of a weight. */
 cudaError_t sl_cuda_measure(const sl_tiled_matrix *matrix, float *largest, cudaStream_t stream);
-/* out[rows][columns] = scale * matrix */
+/* out = scale * matrix, as an operand */
 cudaError_t sl_cuda_expand(const sl_tiled_matrix *matrix, float scale, uint16_t *out,
                            cudaStream_t stream);
 /* out[i] = table[tokens[i]] */
@@ -38,6 +42,7 @@ typedef struct {
     float epsilon;
     float *out;
     bool accumulate; /* out += ... */
+    sl_grid least;   /* see sl_spread */
 } sl_matvec;
 
 cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
@@ -45,6 +50,81 @@ cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
 
 /* Whether launches overlap in the code that the current GPU runs. */
 bool sl_cuda_overlaps(void);
+
+/* ---- fused.cu ---- */
+
+/* Rows members[first] to members[first + count - 1], which chose one expert. */
+typedef struct {
+    int32_t expert, first, count;
+} sl_batch;
+
+/* out = out_scale * (weight_scale * matrix) * in, from the tiles. An interleaved matrix gives half
+ * as many outputs: silu(gate) * up. The sums are those of an fp16 product with the expanded matrix.
+ */
+typedef struct {
+    int rows; /* or with experts, the length of `batches` */
+    const uint16_t *in;
+    float weight_scale, out_scale;
+    int out_stride;
+    float *out;
+    /* Or else this: fp16, each 16 outputs in the order 0, 8, 1, 9 and so on. */
+    uint32_t *paired_out;
+
+    /* With experts, output row r is the product with input row r / fan_out. Otherwise all zero. */
+    const sl_batch *batches;
+    const int32_t *members;
+    int fan_out;
+} sl_fused;
+
+cudaError_t sl_cuda_fused(const sl_tiled_matrix *matrix, const sl_fused_plan *plan,
+                          const sl_fused *call, cudaStream_t stream);
+
+/* ---- experts_prefill.cu, experts_decode.cu ---- */
+
+enum { SL_CUDA_MAX_ROUTER_COLUMNS = 16384 };
+
+/* A "pair" is a row and one of its choices, and has the number row * used + choice. */
+typedef struct {
+    int rows, experts, used;
+    bool has_shared;
+    float *scores; /* the router's outputs */
+    int score_stride;
+    int32_t *chosen; /* [pairs] */
+} sl_routing;
+
+typedef struct {
+    int batch, most_batches;
+    float *pair_weights, *shared_weights; /* [pairs], [rows] */
+    int32_t *counts;                      /* [experts]: zeros, before and after */
+    int32_t *members;                     /* [experts][rows] */
+    sl_batch *batches;                    /* [most_batches], ending with empty ones */
+} sl_grouping;
+
+/* Chooses each row's experts from its scores, and gathers the pairs into batches. */
+cudaError_t sl_cuda_group(const sl_routing *routing, const sl_grouping *grouping,
+                          cudaStream_t stream);
+
+/* x[row] += factor * scales[pair] * paired[pair], over the row's pairs in order. */
+typedef struct {
+    int rows, columns, used;
+    const uint32_t *paired;
+    const float *scales;
+    float factor, *x;
+} sl_pair_sum;
+
+cudaError_t sl_cuda_add_pairs(const sl_pair_sum *call, cudaStream_t stream);
+
+/* The whole stage for generated rows. */
+typedef struct {
+    float *x;
+    const float *norm;
+    float epsilon;
+    float *inner; /* scratch: [rows][gate and up of each choice, then of the shared expert] */
+} sl_generated_experts;
+
+cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_experts_plan *plan,
+                                      const sl_routing *routing, const sl_generated_experts *call,
+                                      cudaStream_t stream);
 
 /* ---- rows.cu: the steps between matrix products ---- */
 
@@ -61,10 +141,11 @@ typedef struct {
 
 cudaError_t sl_cuda_normalize(const sl_normalize *call, cudaStream_t stream);
 
-/* scales[row] * out = in, or silu(gate) * in, with a power of two that keeps `out` in range. */
+/* scales[row] * out = weights[row] * silu(gate) * in, where `out` is the last two factors times a
+ * power of two. `weights` and `gate` may be NULL. */
 typedef struct {
     int rows, columns, in_stride;
-    const float *in, *gate;
+    const float *in, *gate, *weights;
     uint16_t *out;
     float *scales;
 } sl_narrow;
@@ -95,11 +176,17 @@ typedef struct {
     const float *frequencies; /* [rotary_width / 2] */
     const float *projected;
     int projected_stride;
-    float *mixed;               /* [rows][heads * width] */
-    uint16_t *cache;            /* this layer's: [pages][kv_heads][k, v][SL_PAGE_TOKENS][width] */
+    float *mixed; /* [rows][heads * width] */
+    sl_kv_type kv;
+    unsigned char *cache;       /* this layer's: [pages][kv_heads][k, v][SL_PAGE_TOKENS] rows */
     const int32_t *page_tables; /* [slots][table_stride] */
     int table_stride;
 } sl_attention;
+
+/* A cached key or value: fp16, or signed bytes and then their fp16 scales. */
+SL_PORTABLE int sl_cache_row_bytes(sl_kv_type kv, int width) {
+    return kv == SL_KV_8 ? width + 2 * SL_KV_GROUPS : 2 * width;
+}
 
 /* Heads are 256 wide with 64 dimensions rotated, or 128 wide and rotated whole. */
 static inline bool sl_cuda_has_attention(int width, int rotary_width) {

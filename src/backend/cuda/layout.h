@@ -1,8 +1,10 @@
-/* How matrices lie on the GPU and how a mat-vec is shared among blocks: host arithmetic only. */
+/* How matrices lie on the GPU: host arithmetic only. */
 #ifndef SL_BACKEND_CUDA_LAYOUT_H
 #define SL_BACKEND_CUDA_LAYOUT_H
 
 #include "backend/backend.h"
+#include "base/portable.h"
+#include "base/sizes.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -11,17 +13,8 @@ extern "C" {
 enum {
     SL_CUDA_ALIGNMENT = 256,
     SL_TILE_ROWS = 16,
-    SL_QUANT_TILE_COLUMNS = 256,
-    SL_FLOAT_TILE_BYTES = 2048,
-
-    SL_MATVEC_WARPS = 12,
-    /* Tiles in flight for one warp. Deeper rings only queue, and then a multiprocessor that was
-     * dealt two blocks gets no more bandwidth than one that was dealt one. */
-    SL_MATVEC_MAX_STAGES = 2,
-    SL_MATVEC_MAX_ROW_TILES = 32,                             /* of one block */
-    SL_MATVEC_HEADER_BYTES = 256,                             /* barriers and sums of squares */
-    SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4, /* for each row tile */
-    SL_MATVEC_INPUT_BYTES = 576                               /* for 256 quantized inputs */
+    SL_SPAN_COLUMNS = 256, /* a quantized tile; rows are padded with zeros to whole spans */
+    SL_STEP_COLUMNS = 64   /* an unquantized tile, and what the fused product takes at once */
 };
 
 /* Neighbouring tensors of one type, as tiles of 16 rows: a row of tiles, then the next. A tile
@@ -40,25 +33,27 @@ typedef struct {
      * computes them can multiply them. Needs the two in one type. */
     bool interleaved;
     sl_tiled_part parts[SL_MAX_STACKED];
-    size_t bytes;
+    size_t bytes;             /* with experts, of each one; the next follows */
     int blocks, shared_bytes; /* of the mat-vec */
 
     unsigned char *tiles;
     float largest; /* magnitude of a weight */
 } sl_tiled_matrix;
 
-typedef struct {
-    int multiprocessors;
-    int block_shared_bytes;     /* the most that one block may have */
-    int preferred_shared_bytes; /* leaves room for the launches that overlap it */
-} sl_gpu_traits;
-
 /* Fills the sizes and the parts. */
 sl_tiled_matrix sl_tile_layout(const sl_stack *stack);
 
-/* Fills what belongs to the mat-vec. False when a row of inputs does not fit shared memory. The
- * choice never changes a result. */
-bool sl_plan_matvec(sl_tiled_matrix *matrix, const sl_gpu_traits *gpu);
+SL_PORTABLE int sl_padded_columns(int columns) {
+    return SL_ROUND_UP(columns, SL_SPAN_COLUMNS);
+}
+
+/* Operand order: where a column lies in an fp16 operand of a prompt's product, weights or inputs.
+ * It is the order in which tensor cores meet a tile's values. All products keep to it, so that they
+ * add the same terms in the same order. */
+SL_PORTABLE int sl_operand_place(int column) {
+    int span = column / SL_SPAN_COLUMNS, quarter = column / 64 % 4, quad = column / 4 % 16;
+    return span * SL_SPAN_COLUMNS + quad * 16 + column / 2 % 2 * 8 + quarter * 2 + column % 2;
+}
 
 #ifdef __cplusplus
 }

@@ -33,13 +33,22 @@ static cudaError_t upload_tensor(const sl_cuda *cuda, const sl_tiled_matrix *mat
     return result;
 }
 
+static cudaError_t upload_expert(const sl_cuda *cuda, sl_tiled_matrix matrix, const sl_stack *stack,
+                                 int expert) {
+    sl_stack one = sl_expert_of(stack, expert);
+    matrix.tiles += expert * matrix.bytes;
+    cudaError_t result = cudaSuccess;
+    for (int i = 0, row = 0; i < one.count && !result; row += one.parts[i++].rows)
+        result = upload_tensor(cuda, &matrix, &one.parts[i], row);
+    return result ? result : sl_cuda_measure(&matrix, cuda->buffers.largest_weight, cuda->stream);
+}
+
 static cudaError_t upload_stack(const sl_cuda *cuda, sl_tiled_matrix *matrix,
                                 const sl_stack *stack) {
     float *largest = cuda->buffers.largest_weight;
     cudaError_t result = cudaMemsetAsync(largest, 0, sizeof *largest, cuda->stream);
-    for (int i = 0, row = 0; i < stack->count && !result; row += stack->parts[i++].rows)
-        result = upload_tensor(cuda, matrix, &stack->parts[i], row);
-    if (!result) result = sl_cuda_measure(matrix, largest, cuda->stream);
+    for (int expert = 0; expert < SL_MAX(stack->experts, 1) && !result; expert++)
+        result = upload_expert(cuda, *matrix, stack, expert);
     if (!result)
         result = cudaMemcpyAsync(&matrix->largest, largest, sizeof *largest, cudaMemcpyDeviceToHost,
                                  cuda->stream);
@@ -57,7 +66,7 @@ sluice_status sl_cuda_load_matrix(sl_backend *backend, const sl_stack *stack,
                        cuda->gpu.block_shared_bytes / 1024);
     sl_cuda_weight *weight;
     void *tiles;
-    SL_TRY(add_weight(cuda, tiled.bytes, &weight, &tiles, error));
+    SL_TRY(add_weight(cuda, backend->ops->matrix_bytes(stack), &weight, &tiles, error));
     weight->matrix = tiled;
     weight->matrix.tiles = tiles;
     *matrix = (const sl_matrix *)weight;
@@ -79,7 +88,5 @@ sluice_status sl_cuda_load_vector(sl_backend *backend, const float *values, int 
     weight->vector.length = (float)sqrt(squares);
     weight->vector.values = memory;
     *vector = (const sl_vector *)weight;
-    cudaError_t result =
-        cudaMemcpyAsync(memory, values, bytes, cudaMemcpyHostToDevice, cuda->stream);
-    return sl_cuda_check(result ? result : cudaStreamSynchronize(cuda->stream), error);
+    return sl_cuda_copy(cuda, memory, values, bytes, error);
 }

@@ -21,8 +21,13 @@ int sl_product_stride(int outputs) {
     return SL_ROUND_UP(outputs, SL_TILE_ROWS);
 }
 
-size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits) {
-    return (size_t)limits->pages * SL_PAGE_TOKENS * 2 * sl_attention_keys(shape);
+size_t sl_layer_cache_bytes(const sl_shape *shape, const sl_limits *limits) {
+    return (size_t)limits->pages * SL_PAGE_TOKENS * 2 * shape->attention.kv_heads *
+           sl_cache_row_bytes(limits->kv, shape->attention.width);
+}
+
+size_t sl_most_pairs(const sl_shape *shape, const sl_limits *limits) {
+    return (size_t)limits->pass_rows * shape->experts.used;
 }
 
 /* A run may start and end inside pages. */
@@ -57,15 +62,33 @@ static int most_projected(const sl_shape *shape) {
     return sl_product_stride(SL_MAX(mixer, 2 * shape->ffn));
 }
 
+static void take_expert_work(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                             sl_expert_buffers *buffers) {
+    size_t rows = (size_t)limits->pass_rows, pairs = sl_most_pairs(shape, limits);
+    int experts = shape->experts.count;
+    if (!experts) return;
+    TAKE(buffers->scores, rows * sl_product_stride(sl_router_outputs(shape)));
+    TAKE(buffers->grouping.pair_weights, pairs);
+    TAKE(buffers->grouping.members, rows * experts);
+    TAKE(buffers->grouping.batches, sl_most_batches((int)pairs, experts, SL_FUSED_MIN_BATCH));
+    TAKE(buffers->inner, 2 * (pairs * shape->experts.width + (size_t)limits->slots * shape->ffn));
+    TAKE(buffers->scales, pairs);
+    TAKE(buffers->operand, pairs * sl_padded_columns(shape->experts.width));
+    TAKE(buffers->results, pairs * shape->hidden / 2);
+}
+
 static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
-    size_t expanded = (size_t)most_projected(shape) * shape->hidden * sizeof(uint16_t);
+    size_t expanded = (size_t)sl_padded_columns(most_projected(shape)) *
+                      sl_padded_columns(shape->hidden) * sizeof(uint16_t);
+    sl_arena experts = {0};
+    take_expert_work(&experts, shape, limits, &(sl_expert_buffers){0});
     size_t queries = most_pages_touched(limits->slots, limits->pass_rows) * SL_PAGE_TOKENS *
                      sl_attention_outputs(shape) * sizeof(uint16_t);
     size_t partials = (size_t)limits->slots * shape->attention.heads *
                       sl_cuda_attention_splits(shape->attention.kv_heads) *
                       (shape->attention.width + SL_CUDA_SPLIT_EXTRA) * sizeof(float);
     size_t gdn = sl_mixer_workspace_bytes(shape, limits, GDN_DEVICE_CUDA);
-    const size_t uses[] = {expanded, queries, partials, gdn};
+    const size_t uses[] = {expanded, queries, partials, gdn, experts.used};
     size_t most = LEAST_WORK_BYTES;
     for (size_t i = 0; i < SL_COUNT(uses); i++) most = SL_MAX(most, uses[i]);
     return most;
@@ -80,10 +103,14 @@ static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits
     TAKE(buffers->projected, rows * SL_MAX(most_projected(shape), shape->hidden));
     TAKE(buffers->mixed, rows * most_mixed(shape));
     TAKE(buffers->row_scales, rows);
-    TAKE(buffers->operand, rows * SL_MAX(widest_input, most_mixed(shape)));
+    TAKE(buffers->operand, rows * sl_padded_columns(SL_MAX(widest_input, most_mixed(shape))));
     buffers->work_bytes = work_bytes(shape, limits);
     buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
     buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
+    take_expert_work(&(sl_arena){.base = buffers->work}, shape, limits, &buffers->experts);
+    TAKE(buffers->experts.chosen, sl_layer_count(shape) * sl_most_pairs(shape, limits));
+    TAKE(buffers->experts.grouping.counts, shape->experts.count);
+    TAKE(buffers->experts.grouping.shared_weights, rows);
     TAKE(buffers->logits, logit_rows * shape->vocabulary);
     TAKE(buffers->largest_weight, 1);
     TAKE(buffers->ranks, logit_rows * shape->tokens);
@@ -93,7 +120,7 @@ static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits
 
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
                                 sl_gdn_options gdn, sl_memory *memory) {
-    sl_cuda_buffers buffers;
+    sl_cuda_buffers buffers = {0};
     size_t start = arena->used;
     TAKE(buffers.gdn_state, shape->gdn_layers * sl_layer_state_values(shape, limits));
     TAKE(buffers.gdn_history, shape->gdn_layers * sl_layer_history_values(shape, limits));
@@ -101,7 +128,7 @@ sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl
     memory->state = arena->used - start;
 
     start = arena->used;
-    TAKE(buffers.cache, shape->attention_layers * sl_layer_cache_values(shape, limits));
+    TAKE(buffers.cache, shape->attention_layers * sl_layer_cache_bytes(shape, limits));
     TAKE(buffers.page_tables, (size_t)limits->slots * sl_table_stride(limits));
     memory->kv = arena->used - start;
 

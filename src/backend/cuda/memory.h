@@ -13,9 +13,19 @@ typedef struct {
 
 void *sl_arena_take(sl_arena *arena, size_t count, size_t item_bytes);
 
+/* Of these, only `chosen` and the grouping's counts and shared weights lie outside `work`. */
+typedef struct {
+    int32_t *chosen; /* [layers][sl_most_pairs] */
+    float *scores;
+    sl_grouping grouping;
+    float *inner, *scales; /* the pairs' gate and up, and what their operand was scaled by */
+    uint16_t *operand;
+    uint32_t *results;
+} sl_expert_buffers;
+
 typedef struct {
     float *gdn_state, *gdn_history; /* [gdn layers] pools */
-    uint16_t *cache;                /* [attention layers] caches */
+    unsigned char *cache;           /* [attention layers] caches */
     int32_t *page_tables;           /* [slots][sl_table_stride] */
     uint32_t *seen;                 /* [slots][tokens] */
     float *frequencies;
@@ -24,10 +34,11 @@ typedef struct {
     float *x, *projected, *mixed, *row_scales;
     float *convolved; /* for an unfused mixer */
     uint16_t *operand;
-    /* Holds in turn a file's bytes, a matrix in fp16, and a mixer's workspace. */
+    /* Holds in turn a file's bytes, a matrix in fp16, a mixer's workspace and the experts'. */
     void *work;
     size_t work_bytes;
     void *blas_workspace;
+    sl_expert_buffers experts;
 
     float *logits, *largest_weight;
     uint32_t *ranks;
@@ -54,7 +65,8 @@ size_t sl_largest_pass_bytes(const sl_limits *limits);
 int sl_table_stride(const sl_limits *limits);
 /* Floats between rows of a product with this many outputs. */
 int sl_product_stride(int outputs);
-/* Values of one layer's share of the cache. */
-size_t sl_layer_cache_values(const sl_shape *shape, const sl_limits *limits);
+size_t sl_most_pairs(const sl_shape *shape, const sl_limits *limits);
+/* One layer's share of the cache. */
+size_t sl_layer_cache_bytes(const sl_shape *shape, const sl_limits *limits);
 
 #endif

@@ -12,33 +12,41 @@ namespace {
 using namespace gpu;
 
 constexpr int MAX_THREADS = 1024, QUADS_HELD = SL_CUDA_MAX_COLUMNS / 4 / MAX_THREADS;
-constexpr int NARROW_EXPONENT = 14;
+constexpr int NARROW_EXPONENT = SL_OPERAND_EXPONENT - 1;
 
-/* Calls visit(i, column) for each four columns that the thread holds. */
+/* Calls visit(i, column) for each four columns that the thread holds. Four neighbouring lanes take
+ * the four quarters of a span, which are neighbours in operand order. */
 template <typename Visit>
 __device__ void for_each_quad(int columns, Visit visit) {
+    constexpr int SPAN_QUADS = SL_SPAN_COLUMNS / 4;
 #pragma unroll
     for (int i = 0; i < QUADS_HELD; i++) {
-        int column = 4 * (i * blockDim.x + threadIdx.x);
+        unsigned quad = i * blockDim.x + threadIdx.x;
+        int column = quad / SPAN_QUADS * SL_SPAN_COLUMNS + quad % 4 * (SL_SPAN_COLUMNS / 4) +
+                     quad % SPAN_QUADS / 4 * 4;
         if (column < columns) visit(i, column);
     }
 }
 
-/* Gives each lane the result of one warp, or zero. */
-template <typename T>
-__device__ T gather_warps(T result) {
-    __shared__ T results[WARP];
-    if (lane_index() == 0) results[warp_index()] = result;
-    __syncthreads();
-    return lane_index() < blockDim.x / WARP ? results[lane_index()] : 0;
+/* Writes the block's row of an operand, padding included. */
+__device__ void store_operand(uint16_t *out, int columns, const float4 (&x)[QUADS_HELD]) {
+    int padded = sl_padded_columns(columns);
+    auto *pairs = reinterpret_cast<uint32_t *>(out + size_t(blockIdx.x) * padded);
+    for_each_quad(padded, [&](int i, int column) {
+        uint2 halves = pack_halves(x[i]);
+        pairs[sl_operand_place(column) / 2] = halves.x;
+        pairs[sl_operand_place(column + 2) / 2] = halves.y;
+    });
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normalize call) {
+    let_next_launch_start();
     size_t row = size_t(blockIdx.x) * call.columns;
-    float4 x[QUADS_HELD];
+    float4 x[QUADS_HELD] = {};
+    wait_for_inputs();
     for_each_quad(call.columns, [&](int i, int column) { x[i] = load4(call.x + row + column); });
     if (call.addend) {
-        float scale = call.addend_scales[blockIdx.x];
+        float scale = __ldcg(call.addend_scales + blockIdx.x);
         for_each_quad(call.columns, [&](int i, int column) {
             x[i] = multiply_add(load4(call.addend + row + column), scale, x[i]);
         });
@@ -51,14 +59,17 @@ __global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normali
     squares = lane_sum(gather_warps(lane_sum(squares)));
     float factor = rsqrtf(squares / call.columns + call.epsilon) * call.scale;
     for_each_quad(call.columns, [&](int i, int column) {
-        float4 norm = __ldg(reinterpret_cast<const float4 *>(call.norm + column));
-        *reinterpret_cast<uint2 *>(call.out + row + column) = pack_halves(x[i] * factor * norm);
+        x[i] = x[i] * factor * __ldg(reinterpret_cast<const float4 *>(call.norm + column));
     });
+    store_operand(call.out, call.columns, x);
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) narrow_kernel(const sl_narrow call) {
+    let_next_launch_start();
     size_t row = size_t(blockIdx.x) * call.in_stride;
-    float4 x[QUADS_HELD];
+    float4 x[QUADS_HELD] = {};
+    wait_for_inputs();
+    float weight = call.weights ? __ldcg(call.weights + blockIdx.x) : 1;
     for_each_quad(call.columns, [&](int i, int column) { x[i] = load4(call.in + row + column); });
     if (call.gate)
         for_each_quad(call.columns, [&](int i, int column) {
@@ -68,11 +79,9 @@ __global__ void __launch_bounds__(MAX_THREADS) narrow_kernel(const sl_narrow cal
     for_each_quad(call.columns, [&](int i, int) { bits = max(bits, largest_magnitude(x[i])); });
     bits = lane_max(gather_warps(lane_max(bits)));
     float scale = scale_to_exponent(__uint_as_float(bits), NARROW_EXPONENT);
-    if (threadIdx.x == 0) call.scales[blockIdx.x] = inverse_power_of_two(scale);
-    uint16_t *out = call.out + size_t(blockIdx.x) * call.columns;
-    for_each_quad(call.columns, [&](int i, int column) {
-        *reinterpret_cast<uint2 *>(out + column) = pack_halves(x[i] * scale);
-    });
+    if (threadIdx.x == 0) call.scales[blockIdx.x] = weight * inverse_power_of_two(scale);
+    for_each_quad(call.columns, [&](int i, int) { x[i] = x[i] * scale; });
+    store_operand(call.out, call.columns, x);
 }
 
 __global__ void swiglu_kernel(float *gate, int columns, int stride) {
@@ -84,7 +93,7 @@ __global__ void swiglu_kernel(float *gate, int columns, int stride) {
 }
 
 launch_shape row_blocks(int rows, int columns, cudaStream_t stream) {
-    return {dim3(rows), SL_DIVIDE_UP(columns, 4 * QUADS_HELD * WARP) * WARP, 0, stream};
+    return {dim3(rows), SL_DIVIDE_UP(columns, 4 * QUADS_HELD * WARP) * WARP, 0, stream, true};
 }
 
 } // namespace

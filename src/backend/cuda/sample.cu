@@ -18,12 +18,7 @@ constexpr int GROUP = SL_CUDA_SAMPLE_GROUP, SCORE_WARPS = 8, THREADS = 512, SHOR
 
 /* A score above its token, as one integer: larger is better, and no two are equal. */
 using key = unsigned long long;
-constexpr uint32_t SIGN = 0x80000000, NOT_FINITE = ~0u;
-
-__device__ uint32_t rank_of(float score) {
-    uint32_t bits = __float_as_uint(score + 0.f); /* -0 becomes 0 */
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
+constexpr uint32_t NOT_FINITE = ~0u;
 
 __device__ key make_key(uint32_t rank, int token) {
     return key(rank) << 32 | ~uint32_t(token);
@@ -34,8 +29,7 @@ __device__ int token_of(key k) {
 }
 
 __device__ float score_of(key k) {
-    uint32_t rank = uint32_t(k >> 32);
-    return __uint_as_float(rank & SIGN ? rank ^ SIGN : ~rank);
+    return value_of_rank(uint32_t(k >> 32));
 }
 
 __host__ __device__ int group_count(const sl_draws &call) {
@@ -73,21 +67,13 @@ __global__ void __launch_bounds__(SCORE_WARPS *WARP) score_kernel(const sl_draws
     if (lane_index() == 0) call.group_best[row * group_count(call) + group] = best;
 }
 
-/* Gives each lane the result of one warp, or zero. */
-__device__ key gather_warps(key result) {
-    __shared__ key results[THREADS / WARP];
-    __syncthreads();
-    if (lane_index() == 0) results[warp_index()] = result;
-    __syncthreads();
-    return lane_index() < THREADS / WARP ? results[lane_index()] : 0;
-}
-
 /* The highest threshold such that the keys which reach it weigh at least target_of(total weight).
  * for_each(visit) shows each key to one thread of the block. */
 template <typename ForEach, typename Weigh, typename Target>
 __device__ key find_threshold(ForEach for_each, Weigh weigh, Target target_of) {
     constexpr int DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, LANE_DIGITS = DIGITS / WARP;
-    __shared__ uint32_t weights[DIGITS], counts[DIGITS], chosen_digit, chosen_count, still_needed;
+    __shared__ uint32_t weights[DIGITS], counts[DIGITS];
+    __shared__ uint4 chosen; /* the digit, how many keys have it, and what they must still weigh */
     key threshold = 0;
     uint32_t needed = 0; /* from the keys that share the threshold's digits so far */
     for (int shift = 64 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
@@ -116,13 +102,13 @@ __device__ key find_threshold(ForEach for_each, Weigh weigh, Target target_of) {
                 int digit = highest;
                 for (needed -= through - own; weights[digit] < needed; digit--)
                     needed -= weights[digit];
-                chosen_digit = digit, chosen_count = counts[digit], still_needed = needed;
+                chosen = {uint32_t(digit), counts[digit], needed, 0};
             }
         }
         __syncthreads();
-        threshold |= key(chosen_digit) << shift;
-        needed = still_needed;
-        if (chosen_count == 1) break;
+        threshold |= key(chosen.x) << shift;
+        needed = chosen.z;
+        if (chosen.y == 1) break;
     }
     return threshold;
 }

@@ -24,6 +24,7 @@ typedef struct {
     int32_t *page_tables; /* what the device's tables hold */
     int32_t *sampled;     /* written by the device */
     float *logits;
+    int32_t *chosen;
 } sl_host_buffers;
 
 typedef struct {
@@ -61,7 +62,19 @@ static inline const sl_cuda_weight *sl_cuda_weight_of(const void *handle) {
     return handle;
 }
 
+static inline const sl_tiled_matrix *sl_cuda_tiled(const sl_matrix *matrix) {
+    return &sl_cuda_weight_of(matrix)->matrix;
+}
+
+static inline const float *sl_cuda_values(const sl_vector *vector) {
+    return sl_cuda_weight_of(vector)->vector.values;
+}
+
 sluice_status sl_cuda_check(cudaError_t result, sluice_error *error);
+
+/* Between the host and the device, and waits for the end. */
+sluice_status sl_cuda_copy(const sl_cuda *cuda, void *to, const void *from, size_t bytes,
+                           sluice_error *error);
 
 /* Keeps the pass's first failure for `finish`. */
 static inline void sl_cuda_note(sl_cuda *cuda, cudaError_t result) {
@@ -77,6 +90,12 @@ sluice_status sl_cuda_load_vector(sl_backend *backend, const float *values, int 
 /* pass.c */
 bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass);
 sluice_status sl_cuda_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
+
+/* experts.c */
+void sl_cuda_stage_use_experts(sl_backend *backend, const sl_vector *norm,
+                               const sl_expert_layer *layer);
+sluice_status sl_cuda_read_routing(sl_backend *backend, int layer, const int32_t **experts,
+                                   sluice_error *error);
 
 /* stages.c */
 void sl_cuda_stage_embed(sl_backend *backend, const sl_matrix *table);

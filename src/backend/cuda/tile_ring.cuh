@@ -1,26 +1,21 @@
 /* A warp's stream of tiles through shared memory, several in flight at once. */
 #pragma once
 
-#include "backend/cuda/layout.h"
 #include "base/cuda/barrier.cuh"
 
 namespace sluice {
 
 using namespace gpu;
 
-/* Warp w of a block takes tiles w, w + SL_MATVEC_WARPS, and so on. Warps never wait for each other:
+/* Takes every STRIDE-th of `count` tiles, starting with the first. Warps never wait for each other:
  * each has its own slots and barriers, and refills a slot as soon as it has read it. */
+template <int STRIDE>
 class tile_ring {
   public:
-    __device__ tile_ring(const unsigned char *tiles, int count, const sl_tiled_part &part,
-                         unsigned char *block_slots,
-                         barrier (*block_barriers)[SL_MATVEC_MAX_STAGES])
-        : tile_bytes(part.tile_bytes), stages(part.stages) {
-        int warp = uniform_warp_index();
-        next = tiles + warp * tile_bytes;
-        unrequested = count - warp;
-        slots = block_slots + warp * stages * tile_bytes;
-        barriers = block_barriers[warp];
+    __device__ tile_ring(const unsigned char *tiles, int count, int tile_bytes, int stages,
+                         unsigned char *slots, barrier *barriers)
+        : next(tiles), slots(slots), barriers(barriers), tile_bytes(tile_bytes), stages(stages),
+          unrequested(count) {
         if (lane_index() < stages) barriers[lane_index()].initialize(ARRIVALS);
         fence_shared_accesses();
         __syncwarp();
@@ -28,10 +23,13 @@ class tile_ring {
         for (int slot = 0; slot < stages; slot++) request(slot);
     }
 
-    /* Waits for the warp's next tile. */
+    /* Until the warp's next tile is at the front. */
+    __device__ void wait() const {
+        barriers[current].wait(parity);
+    }
+
     template <typename Tile>
     __device__ const Tile &front() const {
-        barriers[current].wait(parity);
         return reinterpret_cast<const Tile *>(slots)[current];
     }
 
@@ -57,8 +55,8 @@ class tile_ring {
             copy_async(to + at, next + at);
         barriers[slot].arrive_after_copies();
 #endif
-        next += SL_MATVEC_WARPS * tile_bytes;
-        unrequested -= SL_MATVEC_WARPS;
+        next += STRIDE * tile_bytes;
+        unrequested -= STRIDE;
     }
 
 #if __CUDA_ARCH__ >= 900

@@ -1,302 +1,420 @@
 /* The tile of each weight type: exactly the file's bits, moved to where lanes want them.
  *
- * A tile has 16 rows. Lane 4g + t of a warp owns quarter t of rows g and g + 8: two "shares". Each
- * tile type says how a share is filled from a file's row, and how it is read back. */
+ * fill(place, row, column, columns) takes the share that begins at `column` from a file's row of
+ * `columns` values, and read(lane, shares) gives a lane's two shares back. */
 #pragma once
 
-#include "backend/cuda/layout.h"
-#include "base/cuda/warp.cuh"
-#include "weights/blocks.h"
-
-#include <type_traits>
+#include "backend/cuda/tile_parts.cuh"
+#include "base/cuda/mma.cuh"
 
 namespace sluice {
 
-using namespace gpu;
+/* A quantized tile is one span wide. Value i of a share is scale * code - min, with the scale and
+ * min of group i / GROUP. */
+template <typename Codes, int GROUP_VALUES, bool MIN>
+struct quant_tile {
+    static constexpr int COLUMNS = SL_SPAN_COLUMNS, GROUP = GROUP_VALUES;
+    static constexpr int GROUPS = QUANT_SHARE / GROUP;
+    static constexpr bool QUANTIZED = true, SIGNED = Codes::SIGNED, HAS_MIN = MIN;
 
-constexpr int QUARTERS = 4, HALF_ROWS = SL_TILE_ROWS / 2;
-constexpr int QUANT_SHARE = SL_QUANT_TILE_COLUMNS / QUARTERS;
+    struct share {
+        uint32_t words[Codes::WORDS + 1]; /* see grid_codes */
+        float scale[GROUPS], min[GROUPS];
 
-/* Which share: the lane, and 0 for its upper row or 1 for its lower. */
-struct share_place {
-    int lane, half;
+        __device__ uint32_t codes(int n) const { return Codes::get(words, n); }
+    };
 
-    __device__ int quarter() const { return lane % QUARTERS; }
-    __device__ int row_pair() const { return lane / QUARTERS; }
-};
+    share_words<Codes::WORDS> packed;
 
-/* WORDS words for each share, in the register order of a tensor-core operand, so that a warp reads
- * them in 16-byte loads without conflicts. */
-template <int WORDS>
-struct share_words {
-    uint4 cells[WORDS / 2][WARP];
-
-    __device__ void put(share_place at, const uint32_t (&words)[WORDS]) {
+  protected:
+    /* Returns the word that follows the packed ones. */
+    template <typename CodeOf>
+    __device__ uint32_t put_codes(share_place at, CodeOf code_of) {
+        uint32_t words[Codes::WORDS + 1] = {};
 #pragma unroll
-        for (int i = 0; i < WORDS; i++)
-            reinterpret_cast<uint32_t *>(&cells[i / 2][at.lane])[i % 2 * 2 + at.half] = words[i];
+        for (int i = 0; i < QUANT_SHARE; i++) Codes::put(words, i, code_of(i));
+        packed.put(at, words);
+        return words[Codes::WORDS];
     }
 
-    __device__ void get(int lane, uint32_t (&upper)[WORDS], uint32_t (&lower)[WORDS]) const {
+    /* factors_of(half, group) gives a scale and a min. */
+    template <typename FactorsOf>
+    __device__ void get(int lane, share (&shares)[2], FactorsOf factors_of) const {
+        packed.get(lane, shares[0].words, shares[1].words);
 #pragma unroll
-        for (int i = 0; i < WORDS; i += 2) {
-            uint4 cell = cells[i / 2][lane];
-            upper[i] = cell.x, lower[i] = cell.y, upper[i + 1] = cell.z, lower[i + 1] = cell.w;
-        }
+        for (int half = 0; half < 2; half++)
+#pragma unroll
+            for (int group = 0; group < GROUPS; group++) {
+                float2 factors = factors_of(half, group);
+                shares[half].scale[group] = factors.x * Codes::unit(group * GROUP);
+                shares[half].min[group] = factors.y;
+            }
     }
 };
 
-/* A quantized share in registers. Value i is scale[i / GROUP] * code - min[i / GROUP], and the
- * tile's codes(words, n) gives codes 4n to 4n + 3 as bytes. A code may sit high in its byte, which
- * saves a shift; the scale then makes up for it exactly. */
-template <int WORDS, int GROUP_VALUES>
-struct quant_share {
-    static constexpr int GROUP = GROUP_VALUES, GROUPS = QUANT_SHARE / GROUP;
-    uint32_t words[WORDS];
-    float scale[GROUPS], min[GROUPS];
-};
+template <typename Block>
+__device__ const Block &k_block(const void *row, int column) {
+    return static_cast<const Block *>(row)[column / SL_K_VALUES];
+}
 
-constexpr uint32_t EACH_BYTE = 0x01010101;
+__device__ inline float half_value(uint32_t bits, int index = 0) {
+    return index ? unpack_halves(bits).y : unpack_halves(bits).x;
+}
 
-/* Q4_K and Q5_K. A word has four codes of the share's first group in its low nibbles, and the top
- * four bits of four codes of the second in its high nibbles. Q5_K keeps each group's remaining bits
- * in one more word. */
+/* The factors of scale * (code - CENTRE). */
+template <int CENTRE>
+__device__ float2 centred(float scale) {
+    return {scale, scale * CENTRE};
+}
+
+/* Q4_K and Q5_K */
 template <int BITS>
-struct k_tile {
-    static constexpr int COLUMNS = SL_QUANT_TILE_COLUMNS, WORDS = 2 * BITS, NIBBLE_WORDS = 8;
-    static constexpr bool QUANTIZED = true, SIGNED = false, HAS_MIN = true;
+struct k_tile : quant_tile<nibble_codes<BITS>, 32, true> {
     using block = std::conditional_t<BITS == 4, sl_block_q4_k, sl_block_q5_k>;
-    using share = quant_share<WORDS, 32>;
+    six_bit_fields fields; /* two scales, then two minimums */
+    row_field<uint32_t> d_dmin;
 
-    share_words<WORDS> packed;
-    uint16_t fields_low[WARP][2]; /* 24 bits a share: two scales, then two minimums */
-    uint8_t fields_high[WARP][2];
-    uint32_t d_dmin[HALF_ROWS][2];
-
-    __device__ void fill(share_place at, const unsigned char *row, int column) {
-        const block &from = reinterpret_cast<const block *>(row)[column / SL_K_VALUES];
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const block &from = k_block<block>(row, column);
         int first = 2 * at.quarter();
-        uint32_t words[WORDS] = {};
-#pragma unroll
-        for (int i = 0; i < 32; i++) {
-            uint32_t both = from.low[at.quarter() * 32 + i], byte = i % 4 * 8;
-            if constexpr (BITS == 5) {
-                uint32_t fifth = from.high[i] >> first, second = both >> 4 | (fifth & 2) << 3;
-                both = (both & 15) | second >> 1 << 4;
-                words[NIBBLE_WORDS] |= (fifth & 1) << (byte + i / 4);
-                words[NIBBLE_WORDS + 1] |= (second & 1) << (byte + i / 4);
-            }
-            words[i / 4] |= both << byte;
-        }
-        packed.put(at, words);
-        uint32_t fields = sl_k_scale(from.scales, first) | sl_k_scale(from.scales, first + 1) << 6 |
-                          sl_k_min(from.scales, first) << 12 |
-                          sl_k_min(from.scales, first + 1) << 18;
-        fields_low[at.lane][at.half] = uint16_t(fields);
-        fields_high[at.lane][at.half] = uint8_t(fields >> 16);
-        if (at.quarter() == 0) d_dmin[at.row_pair()][at.half] = from.d | uint32_t(from.dmin) << 16;
+        this->put_codes(at, [&](int i) {
+            int code = from.low[at.quarter() * 32 + i % 32] >> i / 32 * 4 & 15;
+            if constexpr (BITS == 5) code |= (from.high[i % 32] >> (first + i / 32) & 1) << 4;
+            return code;
+        });
+        fields.put(at, sl_k_scale(from.scales, first), sl_k_scale(from.scales, first + 1),
+                   sl_k_min(from.scales, first), sl_k_min(from.scales, first + 1));
+        d_dmin.put(at, from.d | uint32_t(from.dmin) << 16);
     }
 
-    __device__ void read(int lane, share (&shares)[2]) const {
-        packed.get(lane, shares[0].words, shares[1].words);
-        uint32_t low = *reinterpret_cast<const uint32_t *>(fields_low[lane]);
-        uint32_t high = *reinterpret_cast<const uint16_t *>(fields_high[lane]);
-        uint2 factors = *reinterpret_cast<const uint2 *>(d_dmin[lane / QUARTERS]);
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            uint32_t fields = __byte_perm(low, high, half ? 0x7532 : 0x7410);
-            float2 d = unpack_halves(half ? factors.y : factors.x);
-            shares[half].scale[0] = d.x * float(fields & 63);
-            shares[half].scale[1] = d.x * float(fields >> 6 & 63) * (1.f / (1 << (8 - BITS)));
-            shares[half].min[0] = d.y * float(fields >> 12 & 63);
-            shares[half].min[1] = d.y * float(fields >> 18);
-        }
-    }
-
-    static __device__ uint32_t codes(const uint32_t (&words)[WORDS], int n) {
-        int group = n / NIBBLE_WORDS, i = n % NIBBLE_WORDS;
-        uint32_t nibbles = words[i] & EACH_BYTE * (group ? 0xf0 : 0x0f);
-        if constexpr (BITS == 5) {
-            int bit = group ? 3 : 4;
-            uint32_t rest = words[NIBBLE_WORDS + group];
-            nibbles |= (i > bit ? rest >> (i - bit) : rest << (bit - i)) & EACH_BYTE << bit;
-        }
-        return nibbles;
+    __device__ void read(int lane, typename k_tile::share (&shares)[2]) const {
+        auto factors = d_dmin.get(lane);
+        this->get(lane, shares, [&](int half, int group) {
+            float2 d = unpack_halves(factors.of[half]);
+            return float2{d.x * float(fields.get(lane, half, group)),
+                          d.y * float(fields.get(lane, half, 2 + group))};
+        });
     }
 };
 
-/* Q6_K. Three words hold a group of 16: twelve signed codes in the top six bits of their bytes, and
- * the last four in the bits left over. */
-struct q6_tile {
-    static constexpr int COLUMNS = SL_QUANT_TILE_COLUMNS, WORDS = 12;
-    static constexpr bool QUANTIZED = true, SIGNED = true, HAS_MIN = false;
-    using share = quant_share<WORDS, 16>;
+struct q6_k_tile : quant_tile<six_bit_codes, 16, false> {
+    share_field<uint32_t> scales;
+    row_field<uint16_t> d;
 
-    share_words<WORDS> packed;
-    int8_t scales[WARP][2][share::GROUPS];
-    uint16_t d[HALF_ROWS][2];
-
-    __device__ void fill(share_place at, const unsigned char *row, int column) {
-        const auto &from = reinterpret_cast<const sl_block_q6_k *>(row)[column / SL_K_VALUES];
-        uint32_t words[WORDS] = {};
-#pragma unroll
-        for (int i = 0; i < QUANT_SHARE; i++) {
-            uint32_t code = sl_q6_k_code(&from, at.quarter() * QUANT_SHARE + i) & 63;
-            int first = i / 16 * 3, n = i % 16 / 4, byte = i % 4 * 8;
-            if (n < 3) {
-                words[first + n] |= code << 2 << byte;
-                continue;
-            }
-#pragma unroll
-            for (int piece = 0; piece < 3; piece++)
-                words[first + piece] |= (code >> 2 * piece & 3) << byte;
-        }
-        packed.put(at, words);
-        for (int group = 0; group < share::GROUPS; group++)
-            scales[at.lane][at.half][group] = from.scales[at.quarter() * share::GROUPS + group];
-        if (at.quarter() == 0) d[at.row_pair()][at.half] = from.d;
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const auto &from = k_block<sl_block_q6_k>(row, column);
+        put_codes(at, [&](int i) { return sl_q6_k_code(&from, at.quarter() * QUANT_SHARE + i); });
+        uint32_t bytes;
+        memcpy(&bytes, from.scales + at.quarter() * GROUPS, sizeof bytes);
+        scales.put(at, bytes);
+        d.put(at, from.d);
     }
 
     __device__ void read(int lane, share (&shares)[2]) const {
-        packed.get(lane, shares[0].words, shares[1].words);
-        uint2 bytes = *reinterpret_cast<const uint2 *>(scales[lane]);
-        float2 factors = unpack_halves(*reinterpret_cast<const uint32_t *>(d[lane / QUARTERS]));
-#pragma unroll
-        for (int group = 0; group < share::GROUPS; group++) {
-            shares[0].scale[group] = factors.x * 0.25f * float(int8_t(bytes.x >> 8 * group));
-            shares[1].scale[group] = factors.y * 0.25f * float(int8_t(bytes.y >> 8 * group));
-        }
-    }
-
-    static __device__ uint32_t codes(const uint32_t (&words)[WORDS], int n) {
-        const uint32_t *group = words + n / 4 * 3;
-        constexpr uint32_t LOW = EACH_BYTE * 3;
-        if (n % 4 < 3) return group[n % 4] & ~LOW;
-        return (group[0] & LOW) * 4 + (group[1] & LOW) * 16 + (group[2] & LOW) * 64;
+        auto bytes = scales.get(lane);
+        auto factors = d.get(lane);
+        get(lane, shares, [&](int half, int group) {
+            return float2{half_value(factors.of[half]) * int8_t(bytes.of[half] >> 8 * group), 0};
+        });
     }
 };
 
-struct q8_tile {
-    static constexpr int COLUMNS = SL_QUANT_TILE_COLUMNS, WORDS = 16;
-    static constexpr bool QUANTIZED = true, SIGNED = true, HAS_MIN = false;
-    using share = quant_share<WORDS, SL_SMALL_VALUES>;
+struct q3_k_tile : quant_tile<short_codes<3>, 16, false> {
+    static constexpr int SCALE_BIAS = 32;
+    six_bit_fields scales;
+    row_field<uint16_t> d;
 
-    share_words<WORDS> packed;
-    uint16_t d[WARP][2][share::GROUPS];
-
-    /* Only this type's rows can end inside a share, after `groups` groups. */
-    __device__ void fill(share_place at, const unsigned char *row, int column, int groups) {
-        const auto *from = reinterpret_cast<const sl_block_q8_0 *>(row) + column / SL_SMALL_VALUES;
-        uint32_t words[WORDS] = {};
-#pragma unroll
-        for (int group = 0; group < share::GROUPS; group++) {
-            if (group >= groups) break;
-            d[at.lane][at.half][group] = from[group].d;
-#pragma unroll
-            for (int i = 0; i < SL_SMALL_VALUES; i++)
-                words[group * 8 + i / 4] |= uint32_t(uint8_t(from[group].codes[i])) << i % 4 * 8;
-        }
-        packed.put(at, words);
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const auto &from = k_block<sl_block_q3_k>(row, column);
+        put_codes(at, [&](int i) { return sl_q3_k_code(&from, at.quarter() * QUANT_SHARE + i); });
+        auto scale = [&](int n) {
+            return sl_q3_k_scale(&from, at.quarter() * GROUPS + n) + SCALE_BIAS;
+        };
+        scales.put(at, scale(0), scale(1), scale(2), scale(3));
+        d.put(at, from.d);
     }
 
     __device__ void read(int lane, share (&shares)[2]) const {
-        packed.get(lane, shares[0].words, shares[1].words);
-        uint2 factors = *reinterpret_cast<const uint2 *>(d[lane]);
-        float2 upper = unpack_halves(factors.x), lower = unpack_halves(factors.y);
-        shares[0].scale[0] = upper.x, shares[0].scale[1] = upper.y;
-        shares[1].scale[0] = lower.x, shares[1].scale[1] = lower.y;
-    }
-
-    static __device__ uint32_t codes(const uint32_t (&words)[WORDS], int n) {
-        return words[n];
+        auto factors = d.get(lane);
+        get(lane, shares, [&](int half, int group) {
+            int scale = int(scales.get(lane, half, group)) - SCALE_BIAS;
+            return float2{half_value(factors.of[half]) * scale, 0};
+        });
     }
 };
 
+struct q2_k_tile : quant_tile<short_codes<2>, 16, true> {
+    share_field<uint32_t> scales;
+    row_field<uint32_t> d_dmin;
+
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const auto &from = k_block<sl_block_q2_k>(row, column);
+        put_codes(at, [&](int i) { return sl_two_bits(from.low, at.quarter() * QUANT_SHARE + i); });
+        uint32_t bytes;
+        memcpy(&bytes, from.scales + at.quarter() * GROUPS, sizeof bytes);
+        scales.put(at, bytes);
+        d_dmin.put(at, from.d | uint32_t(from.dmin) << 16);
+    }
+
+    __device__ void read(int lane, share (&shares)[2]) const {
+        auto bytes = scales.get(lane);
+        auto factors = d_dmin.get(lane);
+        get(lane, shares, [&](int half, int group) {
+            float2 d = unpack_halves(factors.of[half]);
+            uint32_t both = bytes.of[half] >> 8 * group;
+            return float2{d.x * float(both & 15), d.y * float(both >> 4 & 15)};
+        });
+    }
+};
+
+struct iq4_xs_tile : quant_tile<level_codes<SL_IQ4_NL>, 32, true> {
+    static constexpr int SCALE_BITS = 6, FIRST_SCALE_BIT = 16;
+    row_field<uint64_t> d_scales;
+
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const auto &from = k_block<sl_block_iq4_xs>(row, column);
+        put_codes(at,
+                  [&](int i) { return sl_nibble(from.low[2 * at.quarter() + i / 32], i % 32); });
+        uint64_t bits = from.d;
+        for (int n = 0; n < QUARTERS * GROUPS; n++)
+            bits |= uint64_t(sl_iq4_xs_scale(&from, n) & 63) << (FIRST_SCALE_BIT + n * SCALE_BITS);
+        d_scales.put(at, bits);
+    }
+
+    __device__ void read(int lane, share (&shares)[2]) const {
+        auto bits = d_scales.get(lane);
+        int first = FIRST_SCALE_BIT + lane % QUARTERS * GROUPS * SCALE_BITS;
+        get(lane, shares, [&](int half, int group) {
+            uint32_t own = uint32_t(bits.of[half] >> first);
+            int scale = int(own << (32 - (group + 1) * SCALE_BITS)) >> (32 - SCALE_BITS);
+            return centred<LEVEL_CENTRE>(half_value(uint32_t(bits.of[half])) * scale);
+        });
+    }
+};
+
+struct iq3_s_tile : quant_tile<grid_codes, 32, false> {
+    share_field<uint16_t> ninth_bits;
+    share_field<uint8_t> scales;
+    row_field<uint16_t> d;
+
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        const auto &from = k_block<sl_block_iq3_s>(row, column);
+        uint32_t rest = put_codes(at, [&](int i) {
+            int index = at.quarter() * QUANT_SHARE + i, sign = from.signs[index / 8] >> i % 8 & 1;
+            return sl_iq3_s_point(&from, index / 4) | sign << grid_codes::SIGN_BIT;
+        });
+        ninth_bits.put(at, uint16_t(rest));
+        scales.put(at, from.scales[at.quarter()]);
+        d.put(at, from.d);
+    }
+
+    __device__ void read(int lane, share (&shares)[2]) const {
+        auto rest = ninth_bits.get(lane);
+        auto nibbles = scales.get(lane);
+        auto factors = d.get(lane);
+        get(lane, shares, [&](int half, int group) {
+            shares[half].words[grid_codes::NINTH_BITS] = rest.of[half];
+            int scale = 2 * (nibbles.of[half] >> 4 * group & 15) + 1;
+            return float2{half_value(factors.of[half]) * scale, 0};
+        });
+    }
+};
+
+/* A share of the types with blocks of 32 is two blocks, and a row can end after the first. */
+template <typename Block>
+struct block_pair {
+    Block of[2] = {};
+
+    __device__ block_pair(const void *row, int column, int columns) {
+        const Block *from = static_cast<const Block *>(row) + column / SL_SMALL_VALUES;
+        of[0] = from[0];
+        if (column + SL_SMALL_VALUES < columns) of[1] = from[1];
+    }
+
+    __device__ int code(int i) const {
+        const Block &block = of[i / SL_SMALL_VALUES];
+        int at = i % SL_SMALL_VALUES;
+        if constexpr (std::is_same_v<Block, sl_block_q8_0>)
+            return block.codes[at];
+        else if constexpr (std::is_same_v<Block, sl_block_q5_0> ||
+                           std::is_same_v<Block, sl_block_q5_1>)
+            return sl_nibble(block.low, at) | (block.high >> at & 1) << 4;
+        else
+            return sl_nibble(block.low, at);
+    }
+};
+
+/* Q8_0, Q4_0, Q5_0 and IQ4_NL: value = d * (code - CENTRE) */
+template <typename Block, typename Codes, int CENTRE = 0>
+struct scaled_tile : quant_tile<Codes, SL_SMALL_VALUES, CENTRE != 0> {
+    share_field<uint32_t> d;
+
+    __device__ void fill(share_place at, const void *row, int column, int columns) {
+        block_pair<Block> from(row, column, columns);
+        this->put_codes(at, [&](int i) { return from.code(i); });
+        d.put(at, from.of[0].d | uint32_t(from.of[1].d) << 16);
+    }
+
+    __device__ void read(int lane, typename scaled_tile::share (&shares)[2]) const {
+        auto factors = d.get(lane);
+        this->get(lane, shares, [&](int half, int group) {
+            return centred<CENTRE>(half_value(factors.of[half], group));
+        });
+    }
+};
+
+/* Q4_1 and Q5_1 */
+template <typename Block, int BITS>
+struct offset_tile : quant_tile<nibble_codes<BITS>, SL_SMALL_VALUES, true> {
+    share_field<uint32_t> d, offset;
+
+    __device__ void fill(share_place at, const void *row, int column, int columns) {
+        block_pair<Block> from(row, column, columns);
+        this->put_codes(at, [&](int i) { return from.code(i); });
+        d.put(at, from.of[0].d | uint32_t(from.of[1].d) << 16);
+        offset.put(at, from.of[0].offset | uint32_t(from.of[1].offset) << 16);
+    }
+
+    __device__ void read(int lane, typename offset_tile::share (&shares)[2]) const {
+        auto scales = d.get(lane), offsets = offset.get(lane);
+        this->get(lane, shares, [&](int half, int group) {
+            return float2{half_value(scales.of[half], group), -half_value(offsets.of[half], group)};
+        });
+    }
+};
+
+struct mxfp4_tile : quant_tile<level_codes<SL_MXFP4>, SL_SMALL_VALUES, true> {
+    share_field<uint16_t> exponents;
+
+    __device__ void fill(share_place at, const void *row, int column, int columns) {
+        block_pair<sl_block_mxfp4> from(row, column, columns);
+        put_codes(at, [&](int i) { return from.code(i); });
+        exponents.put(at, uint16_t(from.of[0].exponent | from.of[1].exponent << 8));
+    }
+
+    __device__ void read(int lane, share (&shares)[2]) const {
+        auto bytes = exponents.get(lane);
+        get(lane, shares, [&](int half, int group) {
+            return centred<LEVEL_CENTRE>(
+                __uint_as_float(sl_mxfp4_scale_bits(bytes.of[half] >> 8 * group & 255)));
+        });
+    }
+};
+
+/* Four of these make a span: the n-th has the n-th 16 values of each quarter. */
 template <sl_type TYPE>
 struct float_tile {
-    static constexpr int VALUE_BYTES = TYPE == SL_F32 ? 4 : 2, WORDS = 8;
-    static constexpr int COLUMNS = QUARTERS * WORDS * 4 / VALUE_BYTES;
+    static constexpr int COLUMNS = SL_STEP_COLUMNS, VALUE_BYTES = TYPE == SL_F32 ? 4 : 2;
+    static constexpr int WORDS = COLUMNS / QUARTERS * VALUE_BYTES / 4;
     static constexpr bool QUANTIZED = false;
+
     struct share {
         uint32_t words[WORDS];
+
+        __device__ float value(int i) const {
+            if (TYPE == SL_F32) return __uint_as_float(words[i]);
+            uint32_t pair = words[i / 2];
+            if (TYPE == SL_BF16) return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+            return half_value(pair, i % 2);
+        }
     };
 
     share_words<WORDS> packed;
 
-    __device__ void fill(share_place at, const unsigned char *row, int column) {
-        uint32_t words[WORDS];
-#pragma unroll
-        for (int i = 0; i < WORDS; i++)
-            words[i] = reinterpret_cast<const uint32_t *>(row + column * VALUE_BYTES)[i];
-        packed.put(at, words);
+    __device__ void fill(share_place at, const void *row, int column, int) {
+        packed.put(at, static_cast<const uint32_t *>(row) + column * VALUE_BYTES / 4);
     }
 
     __device__ void read(int lane, share (&shares)[2]) const {
         packed.get(lane, shares[0].words, shares[1].words);
     }
-
-    static __device__ float value(const share &from, int i) {
-        if (TYPE == SL_F32) return __uint_as_float(from.words[i]);
-        uint32_t pair = from.words[i / 2];
-        if (TYPE == SL_BF16) return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
-        return i % 2 ? unpack_halves(pair).y : unpack_halves(pair).x;
-    }
 };
-
-static_assert(sizeof(k_tile<4>) == SL_TILE_ROWS * sizeof(sl_block_q4_k) &&
-                  sizeof(k_tile<5>) == SL_TILE_ROWS * sizeof(sl_block_q5_k) &&
-                  sizeof(q6_tile) == SL_TILE_ROWS * sizeof(sl_block_q6_k) &&
-                  sizeof(q8_tile) == SL_TILE_ROWS * 8 * sizeof(sl_block_q8_0) &&
-                  sizeof(float_tile<SL_F16>) == SL_FLOAT_TILE_BYTES,
-              "a tile is as large as its weights are in the file");
 
 template <typename Tile>
 constexpr int SHARE_VALUES = Tile::COLUMNS / QUARTERS;
 
-/* Values 4n to 4n + 3 of a share, exactly. */
+/* Where a share of the n-th tile of a row begins. */
 template <typename Tile>
-__device__ float4 share_values(const typename Tile::share &share, int n) {
+__device__ int first_column(int n, int quarter) {
+    constexpr int SPAN_TILES = SL_SPAN_COLUMNS / Tile::COLUMNS;
+    return n / SPAN_TILES * SL_SPAN_COLUMNS + quarter * QUANT_SHARE +
+           n % SPAN_TILES * SHARE_VALUES<Tile>;
+}
+
+/* Values 4n to 4n + 3 of a share, exactly, times a power of two. */
+template <typename Tile>
+__device__ float4 share_values(const typename Tile::share &share, int n, float factor = 1) {
     float v[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         if constexpr (Tile::QUANTIZED) {
             /* As the low byte of 2^23, a code becomes a float without a slow conversion. */
             constexpr uint32_t BIAS = Tile::SIGNED ? 128 : 0;
-            uint32_t codes = Tile::codes(share.words, n) ^ EACH_BYTE * BIAS;
+            uint32_t codes = share.codes(n) ^ EACH_BYTE * BIAS;
             float code =
                 __uint_as_float(__byte_perm(codes, 0x4b000000, 0x7440 + i)) - (0x1p23f + BIAS);
-            int group = 4 * n / Tile::share::GROUP;
-            v[i] = Tile::HAS_MIN ? fmaf(share.scale[group], code, -share.min[group])
-                                 : share.scale[group] * code;
+            int group = 4 * n / Tile::GROUP;
+            float scale = share.scale[group] * factor;
+            v[i] = Tile::HAS_MIN ? fmaf(scale, code, -share.min[group] * factor) : scale * code;
         } else {
-            v[i] = Tile::value(share, 4 * n + i);
+            v[i] = share.value(4 * n + i) * factor;
         }
     }
     return {v[0], v[1], v[2], v[3]};
 }
 
-/* Calls use(tiles), with the part's tiles as an array of their type. */
+/* The tile's n-th 16 columns in operand order (see layout.h), times `factor` and in fp16. */
+template <typename Tile>
+__device__ left_operand as_operand(const typename Tile::share (&shares)[2], int n, float factor) {
+    uint2 upper = pack_halves(share_values<Tile>(shares[0], n, factor));
+    uint2 lower = pack_halves(share_values<Tile>(shares[1], n, factor));
+    return {{upper.x, lower.x, upper.y, lower.y}};
+}
+
+/* `Block` is how the file stores `VALUES` of the tile's weights. */
+template <typename Tile, typename Block, int VALUES>
+__host__ __device__ Tile *checked_tiles(void *tiles) {
+    static_assert(sizeof(Tile) == SL_TILE_ROWS * Tile::COLUMNS / VALUES * sizeof(Block),
+                  "a tile is as large as its weights are in the file");
+    return static_cast<Tile *>(tiles);
+}
+
+/* Calls use(tiles), with `tiles` as an array of the type's tile. */
 #pragma nv_exec_check_disable
 template <typename Use>
-__host__ __device__ auto with_tiles(const sl_tiled_matrix &matrix, const sl_tiled_part &part,
-                                    Use use) {
-    void *tiles = matrix.tiles + part.offset;
-    switch (part.type) {
-    case SL_Q4_K:
-        return use(static_cast<k_tile<4> *>(tiles));
-    case SL_Q5_K:
-        return use(static_cast<k_tile<5> *>(tiles));
-    case SL_Q6_K:
-        return use(static_cast<q6_tile *>(tiles));
-    case SL_Q8_0:
-        return use(static_cast<q8_tile *>(tiles));
-    case SL_F16:
-        return use(static_cast<float_tile<SL_F16> *>(tiles));
-    case SL_BF16:
-        return use(static_cast<float_tile<SL_BF16> *>(tiles));
+__host__ __device__ __forceinline__ auto with_tiles(sl_type type, void *tiles, Use use) {
+#define SL_CASE(TYPE, BLOCK, VALUES, ...)                                                          \
+    case TYPE:                                                                                     \
+        return use(checked_tiles<__VA_ARGS__, BLOCK, VALUES>(tiles))
+#define SL_LARGE(TYPE, BLOCK, ...) SL_CASE(TYPE, BLOCK, SL_K_VALUES, __VA_ARGS__)
+#define SL_SMALL(TYPE, BLOCK, ...) SL_CASE(TYPE, BLOCK, SL_SMALL_VALUES, __VA_ARGS__)
+    switch (type) {
+        SL_LARGE(SL_Q2_K, sl_block_q2_k, q2_k_tile);
+        SL_LARGE(SL_Q3_K, sl_block_q3_k, q3_k_tile);
+        SL_LARGE(SL_Q4_K, sl_block_q4_k, k_tile<4>);
+        SL_LARGE(SL_Q5_K, sl_block_q5_k, k_tile<5>);
+        SL_LARGE(SL_Q6_K, sl_block_q6_k, q6_k_tile);
+        SL_LARGE(SL_IQ3_S, sl_block_iq3_s, iq3_s_tile);
+        SL_LARGE(SL_IQ4_XS, sl_block_iq4_xs, iq4_xs_tile);
+        SL_SMALL(SL_Q4_0, sl_block_q4_0, scaled_tile<sl_block_q4_0, nibble_codes<4>, 8>);
+        SL_SMALL(SL_Q5_0, sl_block_q5_0, scaled_tile<sl_block_q5_0, nibble_codes<5>, 16>);
+        SL_SMALL(SL_Q8_0, sl_block_q8_0, scaled_tile<sl_block_q8_0, byte_codes>);
+        SL_SMALL(SL_IQ4_NL, sl_block_q4_0,
+                 scaled_tile<sl_block_q4_0, level_codes<SL_IQ4_NL>, LEVEL_CENTRE>);
+        SL_SMALL(SL_Q4_1, sl_block_q4_1, offset_tile<sl_block_q4_1, 4>);
+        SL_SMALL(SL_Q5_1, sl_block_q5_1, offset_tile<sl_block_q5_1, 5>);
+        SL_SMALL(SL_MXFP4, sl_block_mxfp4, mxfp4_tile);
+        SL_CASE(SL_F16, uint16_t, 1, float_tile<SL_F16>);
+        SL_CASE(SL_BF16, uint16_t, 1, float_tile<SL_BF16>);
     default:
-        return use(static_cast<float_tile<SL_F32> *>(tiles));
+        return use(checked_tiles<float_tile<SL_F32>, float, 1>(tiles));
     }
+#undef SL_SMALL
+#undef SL_LARGE
+#undef SL_CASE
 }
+
+template <typename Pointer>
+using tile_of = std::remove_pointer_t<Pointer>;
 
 } // namespace sluice

@@ -34,13 +34,10 @@ __global__ void repack_kernel(Tile *tiles, int column_tiles, row_order order, sl
         static_cast<const unsigned char *>(source.data) + blockIdx.x * row_bytes;
     int row = order.tiled(first_row + blockIdx.x);
     tiles += size_t(row / SL_TILE_ROWS) * column_tiles;
-    for (int i = threadIdx.x; i * SHARE_VALUES<Tile> < source.columns; i += THREADS) {
+    for (int i = threadIdx.x; i < column_tiles * QUARTERS; i += THREADS) {
         share_place at{row % HALF_ROWS * QUARTERS + i % QUARTERS, row % SL_TILE_ROWS / HALF_ROWS};
-        int column = i * SHARE_VALUES<Tile>;
-        if constexpr (std::is_same_v<Tile, q8_tile>)
-            tiles[i / QUARTERS].fill(at, from, column, (source.columns - column) / SL_SMALL_VALUES);
-        else
-            tiles[i / QUARTERS].fill(at, from, column);
+        int column = first_column<Tile>(i / QUARTERS, i % QUARTERS);
+        if (column < source.columns) tiles[i / QUARTERS].fill(at, from, column, source.columns);
     }
 }
 
@@ -65,35 +62,27 @@ __global__ void measure_kernel(const Tile *tiles, size_t count, uint32_t *larges
 /* A warp per tile. Shares pass through shared memory so that whole rows are written at once. */
 template <typename Tile>
 __global__ void __launch_bounds__(THREADS)
-    expand_kernel(const Tile *tiles, int column_tiles, size_t count, row_order order, int columns,
-                  float scale, uint16_t *out) {
-    constexpr int CELLS = SHARE_VALUES<Tile> / 8, ROW_CELLS = QUARTERS * CELLS;
-    __shared__ uint4 staged[WARPS][WARP][CELLS + 1];
+    expand_kernel(const Tile *tiles, int column_tiles, size_t count, row_order order, float scale,
+                  uint4 *out) {
+    using staging = half_tile<SL_TILE_ROWS, Tile::COLUMNS>;
+    __shared__ staging all_staged[WARPS];
+    staging &staged = all_staged[warp_index()];
     size_t index = size_t(blockIdx.x) * WARPS + warp_index();
     if (index >= count) return;
-    int row_tile = int(index / column_tiles),
-        first_column = int(index % column_tiles) * Tile::COLUMNS;
     typename Tile::share shares[2];
     tiles[index].read(lane_index(), shares);
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
+    for (int n = 0; n < Tile::COLUMNS / BLOCK; n++)
+        staged.put(0, n, as_operand<Tile>(shares, n, scale));
+    __syncwarp();
+    int row_tile = int(index / column_tiles), cell = lane_index() % staging::CELLS;
+    out += index % column_tiles * staging::CELLS + cell;
 #pragma unroll
-        for (int cell = 0; cell < CELLS; cell++) {
-            uint2 low = pack_halves(share_values<Tile>(shares[half], 2 * cell) * scale);
-            uint2 high = pack_halves(share_values<Tile>(shares[half], 2 * cell + 1) * scale);
-            staged[warp_index()][lane_index()][cell] = {low.x, low.y, high.x, high.y};
-        }
-        __syncwarp();
-#pragma unroll
-        for (int round = 0; round < CELLS; round++) {
-            int cell = round * WARP + lane_index();
-            int row = order.in_file(row_tile, half, cell / ROW_CELLS);
-            int column = first_column + cell % ROW_CELLS * 8;
-            if (row < order.rows && column < columns)
-                *reinterpret_cast<uint4 *>(out + size_t(row) * columns + column) =
-                    staged[warp_index()][cell / CELLS][cell % CELLS];
-        }
-        __syncwarp();
+    for (int first = 0; first < SL_TILE_ROWS; first += WARP / staging::CELLS) {
+        int i = first + lane_index() / staging::CELLS;
+        int row = order.in_file(row_tile, i / HALF_ROWS, i % HALF_ROWS);
+        if (row < order.rows)
+            out[size_t(row) * column_tiles * staging::CELLS] = staged.cell(i, cell);
     }
 }
 
@@ -105,20 +94,17 @@ __global__ void embed_kernel(const Tile *tiles, int column_tiles, int columns,
     int token = tokens[blockIdx.x];
     tiles += size_t(token / SL_TILE_ROWS) * column_tiles;
     out += size_t(blockIdx.x) * columns;
-    for (int i = threadIdx.x; i * SHARE_VALUES<Tile> < columns; i += THREADS) {
+    for (int i = threadIdx.x; i < column_tiles * QUARTERS; i += THREADS) {
         typename Tile::share shares[2];
         tiles[i / QUARTERS].read(token % HALF_ROWS * QUARTERS + i % QUARTERS, shares);
         if (token % SL_TILE_ROWS >= HALF_ROWS) shares[0] = shares[1];
 #pragma unroll
         for (int n = 0; n < SHARE_VALUES<Tile> / 4; n++) {
-            int column = i * SHARE_VALUES<Tile> + 4 * n;
+            int column = first_column<Tile>(i / QUARTERS, i % QUARTERS) + 4 * n;
             if (column < columns) store4(out + column, share_values<Tile>(shares[0], n));
         }
     }
 }
-
-template <typename Pointer>
-using tile_of = std::remove_pointer_t<Pointer>;
 
 /* Calls use(part, tiles, count, shape) for each part, with a launch shape of a warp per tile. */
 template <typename Use>
@@ -128,8 +114,8 @@ cudaError_t for_each_part(const sl_tiled_matrix &matrix, cudaStream_t stream, Us
         const sl_tiled_part &part = matrix.parts[i];
         size_t count = size_t(part.row_tiles) * part.column_tiles;
         launch_shape shape{dim3(unsigned(SL_DIVIDE_UP(count, WARPS))), THREADS, 0, stream};
-        error =
-            with_tiles(matrix, part, [&](auto *tiles) { return use(part, tiles, count, shape); });
+        error = with_tiles(part.type, matrix.tiles + part.offset,
+                           [&](auto *tiles) { return use(part, tiles, count, shape); });
     }
     return error;
 }
@@ -143,7 +129,7 @@ cudaError_t sl_cuda_repack(const sl_tiled_matrix *matrix, const sl_tensor *sourc
                            cudaStream_t stream) {
     const sl_tiled_part *part = matrix->parts;
     while (first_row >= part->first_row + part->rows) part++;
-    return with_tiles(*matrix, *part, [&](auto *tiles) {
+    return with_tiles(part->type, matrix->tiles + part->offset, [&](auto *tiles) {
         return launch(repack_kernel<tile_of<decltype(tiles)>>,
                       {dim3(source->rows), THREADS, 0, stream}, tiles, part->column_tiles,
                       row_order{part->rows, matrix->interleaved}, *source,
@@ -162,14 +148,15 @@ cudaError_t sl_cuda_expand(const sl_tiled_matrix *matrix, float scale, uint16_t 
                            cudaStream_t stream) {
     return for_each_part(*matrix, stream, [&](auto &part, auto *tiles, size_t count, auto &shape) {
         return launch(expand_kernel<tile_of<decltype(tiles)>>, shape, tiles, part.column_tiles,
-                      count, row_order{part.rows, matrix->interleaved}, matrix->columns, scale,
-                      out + size_t(part.first_row) * matrix->columns);
+                      count, row_order{part.rows, matrix->interleaved}, scale,
+                      reinterpret_cast<uint4 *>(out + size_t(part.first_row) *
+                                                          sl_padded_columns(matrix->columns)));
     });
 }
 
 cudaError_t sl_cuda_embed(const sl_tiled_matrix *table, const int32_t *tokens, int rows, float *out,
                           cudaStream_t stream) {
-    return with_tiles(*table, table->parts[0], [&](auto *tiles) {
+    return with_tiles(table->parts[0].type, table->tiles, [&](auto *tiles) {
         return launch(embed_kernel<tile_of<decltype(tiles)>>, {dim3(rows), THREADS, 0, stream},
                       tiles, table->parts[0].column_tiles, table->columns, tokens, out);
     });

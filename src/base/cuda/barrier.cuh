@@ -14,6 +14,11 @@ struct barrier {
                      : "memory");
     }
 
+    __device__ void arrive() {
+        asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address())
+                     : "memory");
+    }
+
     /* Arrives once the thread's earlier copy_async calls have finished. */
     __device__ void arrive_after_copies() {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");

@@ -100,13 +100,19 @@ struct alignas(128) half_tile {
     /* THREADS threads start copying whole rows. Rows from `rows` on become 0. */
     template <int THREADS>
     __device__ void request(const __half *from, int rows = ROWS) {
+        request_column<THREADS, CELLS>(reinterpret_cast<const uint4 *>(from) + threadIdx.x % CELLS,
+                                       rows);
+    }
+
+    /* The same, where each thread says which cell of the first row its own column is to have. */
+    template <int THREADS, int STRIDE>
+    __device__ void request_column(const uint4 *from, int rows) {
         static_assert(THREADS % CELLS == 0, "a thread keeps to one column of cells");
         int index = threadIdx.x % CELLS, first = threadIdx.x % THREADS / CELLS;
 #pragma unroll
         for (int step = 0; step < ROWS; step += THREADS / CELLS) {
             int row = first + step;
-            copy_async(&cell(row, index), from + (row < rows ? row * WIDTH + index * 8 : 0),
-                       row < rows);
+            copy_async(&cell(row, index), from + (row < rows ? row * STRIDE : 0), row < rows);
         }
     }
 

@@ -39,6 +39,28 @@ __device__ inline T lane_max(T value) {
     return value;
 }
 
+/* Gives each lane the result of one warp of the block, or zero. */
+template <typename T>
+__device__ inline T gather_warps(T result) {
+    __shared__ T results[WARP];
+    __syncthreads();
+    if (lane_index() == 0) results[warp_index()] = result;
+    __syncthreads();
+    return lane_index() < blockDim.x / WARP ? results[lane_index()] : 0;
+}
+
+constexpr uint32_t SIGN_BIT = 0x80000000;
+
+/* An integer that orders like the float, and back. */
+__device__ inline uint32_t rank_of(float x) {
+    uint32_t bits = __float_as_uint(x + 0.f); /* -0 becomes 0 */
+    return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
+}
+
+__device__ inline float value_of_rank(uint32_t rank) {
+    return __uint_as_float(rank & SIGN_BIT ? rank ^ SIGN_BIT : ~rank);
+}
+
 /* |x| as an integer that orders like the float, with NaN above all: a maximum keeps the NaN. */
 __device__ inline uint32_t magnitude_bits(float x) {
     return __float_as_uint(x) & 0x7fffffff;

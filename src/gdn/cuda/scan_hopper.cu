@@ -87,7 +87,7 @@ __device__ void multiply_keys(token_sums &sums, key_operands &s, const key_rows 
     begin_products(s);
 #pragma unroll
     for (int d = 0; d < HEAD_BLOCKS; d++)
-        start_product<false>(sums, s[d], rows[d / CHUNK_BLOCKS], d % CHUNK_BLOCKS, d > 0);
+        start_product<CHUNK_BLOCKS>(sums, s[d], &rows[d / CHUNK_BLOCKS], d % CHUNK_BLOCKS, d > 0);
     close_product_group();
 }
 
@@ -100,7 +100,7 @@ __device__ void multiply_tokens(block_sums (&sums)[BLOCKS], token_operands &r,
     for (int n = 0; n < CHUNK_BLOCKS; n++)
 #pragma unroll
         for (int i = 0; i < BLOCKS / CHUNK_BLOCKS; i++)
-            start_product<true>(sums + i * CHUNK_BLOCKS, r[n], squares[i], n, true);
+            start_product<CHUNK_BLOCKS, true>(sums + i * CHUNK_BLOCKS, r[n], &squares[i], n);
     close_product_group();
 }
 

@@ -1,24 +1,29 @@
-/* The GPU's layout and mat-vec plan, which need no GPU. */
-#include "backend/cuda/layout.h"
-#include "base/sizes.h"
+/* The GPU's layout and plans, which need no GPU. */
+#include "backend/cuda/plan.h"
 #include "support/check.h"
 
-static const sl_gpu_traits H100 = {132, 227 << 10, 111 << 10}, RTX_3090 = {82, 99 << 10, 99 << 10};
+static const sl_gpu_traits H100 = {132, 227 << 10, 111 << 10, 114 << 10},
+                           RTX_3090 = {82, 99 << 10, 99 << 10, 0};
 
 /* Matrices of the 27B model. */
 static const sl_stack STACKS[] = {
-    {4,
-     {{SL_Q6_K, 10240, 5120, NULL},
-      {SL_Q4_K, 6144, 5120, NULL},
-      {SL_F32, 48, 5120, NULL},
-      {SL_F32, 48, 5120, NULL}},
-     false},
-    {2, {{SL_Q4_K, 17408, 5120, NULL}, {SL_Q4_K, 17408, 5120, NULL}}, true},
-    {1, {{SL_Q5_K, 5120, 6144, NULL}}, false},
-    {1, {{SL_Q6_K, 5120, 17408, NULL}}, false},
-    {1, {{SL_Q8_0, 5120, 17408, NULL}}, false},
-    {1, {{SL_BF16, 5120, 17408, NULL}}, false},
-    {1, {{SL_Q6_K, 248320, 5120, NULL}}, false}};
+    {.count = 4,
+     .parts = {{SL_Q6_K, 10240, 5120, NULL},
+               {SL_Q4_K, 6144, 5120, NULL},
+               {SL_F32, 48, 5120, NULL},
+               {SL_F32, 48, 5120, NULL}}},
+    {.count = 2,
+     .parts = {{SL_Q4_K, 17408, 5120, NULL}, {SL_Q4_K, 17408, 5120, NULL}},
+     .gated = true},
+    {.count = 1, .parts = {{SL_Q5_K, 5120, 6144, NULL}}},
+    {.count = 1, .parts = {{SL_Q6_K, 5120, 17408, NULL}}},
+    {.count = 1, .parts = {{SL_Q8_0, 5120, 17408, NULL}}},
+    {.count = 1, .parts = {{SL_BF16, 5120, 17408, NULL}}},
+    {.count = 1, .parts = {{SL_Q6_K, 248320, 5120, NULL}}}};
+
+static sl_tiled_matrix layout_of(sl_type type, int rows, int columns) {
+    return sl_tile_layout(&(sl_stack){.count = 1, .parts = {{type, rows, columns, NULL}}});
+}
 
 static void tiles_are_as_large_as_the_file(void **unused) {
     (void)unused;
@@ -56,9 +61,66 @@ static void plans_cover_the_rows_and_fit_the_card(void **unused) {
 
 static void a_row_too_long_for_the_card_is_refused(void **unused) {
     (void)unused;
-    sl_tiled_matrix matrix = sl_tile_layout(&(sl_stack){1, {{SL_F16, 5120, 25600, NULL}}, false});
+    sl_tiled_matrix matrix = layout_of(SL_F16, 5120, 25600);
     assert_false(sl_plan_matvec(&matrix, &RTX_3090));
     assert_true(sl_plan_matvec(&matrix, &H100));
+}
+
+static void only_a_launch_that_fits_one_wave_is_spread(void **unused) {
+    (void)unused;
+    sl_grid spread = sl_spread((sl_grid){128, 1000}, 1, &H100);
+    assert_int_equal(spread.blocks, H100.multiprocessors);
+    assert_int_equal(spread.shared_bytes, H100.sole_shared_bytes);
+    assert_int_equal(sl_spread((sl_grid){128, 1000}, 2, &H100).shared_bytes, 1000);
+    assert_int_equal(sl_spread((sl_grid){192, 1000}, 1, &H100).blocks, 192);
+    assert_int_equal(sl_spread((sl_grid){64, 1000}, 1, &RTX_3090).blocks, 64);
+}
+
+static void operand_order_permutes_each_span(void **unused) {
+    (void)unused;
+    bool taken[SL_SPAN_COLUMNS] = {0};
+    for (int column = SL_SPAN_COLUMNS; column < 2 * SL_SPAN_COLUMNS; column++) {
+        int place = sl_operand_place(column) - SL_SPAN_COLUMNS;
+        assert_in_range(place, 0, SL_SPAN_COLUMNS - 1);
+        assert_false(taken[place]);
+        taken[place] = true;
+    }
+}
+
+static void check_fused(const sl_tiled_matrix *matrix, sl_fused_plan plan,
+                        const sl_gpu_traits *gpu) {
+    assert_in_range(plan.shared_bytes, 1, gpu->block_shared_bytes);
+    assert_in_range(plan.slots, 4, SL_FUSED_MAX_SLOTS);
+    assert_true(plan.ring_bytes >= 2 * matrix->parts[0].tile_bytes);
+    assert_true(plan.blocks * plan.groups * SL_FUSED_GROUP_WARPS * plan.rounds >=
+                matrix->parts[0].row_tiles);
+}
+
+/* Every type, at the widths of the 35B, 397B and 30B models. */
+static void check_experts(const sl_gpu_traits *gpu) {
+    const struct {
+        int hidden, width, experts, used;
+    } shapes[] = {{2048, 512, 256, 8}, {4096, 1024, 512, 10}, {2048, 768, 128, 8}};
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++)
+        for (size_t i = 0; i < SL_COUNT(shapes); i++) {
+            sl_tiled_matrix gate_up = layout_of(type, 2 * shapes[i].width, shapes[i].hidden);
+            sl_tiled_matrix down = layout_of(type, shapes[i].hidden, shapes[i].width);
+            sl_experts_plan plan = {.gate_up = {gate_up, gate_up}, .down = {down, down}};
+            assert_true(sl_plan_experts(&plan, shapes[i].used, gpu));
+            assert_in_range(shapes[i].used * plan.gate_up[0].blocks + plan.gate_up[1].blocks,
+                            gpu->multiprocessors / 2, gpu->multiprocessors);
+            for (int rows = 1; rows <= 4096; rows *= 2) {
+                int batch = sl_expert_batch(rows * shapes[i].used, shapes[i].experts, gpu);
+                check_fused(&down, sl_plan_grouped(&down, batch, gpu), gpu);
+                check_fused(&gate_up, sl_plan_fused(&gate_up, rows, gpu), gpu);
+            }
+        }
+}
+
+static void experts_and_fused_products_fit_the_card(void **unused) {
+    (void)unused;
+    check_experts(&H100);
+    check_experts(&RTX_3090);
 }
 
 int main(void) {
@@ -66,6 +128,9 @@ int main(void) {
         cmocka_unit_test(tiles_are_as_large_as_the_file),
         cmocka_unit_test(plans_cover_the_rows_and_fit_the_card),
         cmocka_unit_test(a_row_too_long_for_the_card_is_refused),
+        cmocka_unit_test(only_a_launch_that_fits_one_wave_is_spread),
+        cmocka_unit_test(operand_order_permutes_each_span),
+        cmocka_unit_test(experts_and_fused_products_fit_the_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,62 +1,23 @@
 /* Tiled matrices on the GPU: repacking loses nothing, and products agree with float64. */
-#include "backend/cuda/kernels.h"
-#include "support/device.h"
-#include "support/tensors.h"
+#include "matrix.h"
 
 #define PRODUCT_BOUND 1e-4 /* 16-bit inputs, with an outlier in the row */
 #define EPSILON 1e-6f
 
-/* Few multiprocessors and little memory, so that blocks have many tiles and rings wrap. */
-static const sl_gpu_traits SMALL_GPU = {3, 99 << 10, 60 << 10},
-                           LARGE_GPU = {132, 99 << 10, 99 << 10};
-
-typedef struct {
-    sl_tiled_matrix tiled;
-    float *values; /* [rows][columns] */
-} matrix;
-
-static matrix make_matrix(int count, const sl_type *types, const int *rows, int columns,
-                          bool gated) {
-    uint64_t seed = (uint64_t)columns;
-    sl_stack stack = {.count = count, .gated = gated};
-    for (int i = 0; i < count; i++)
-        stack.parts[i] = random_tensor(&seed, types[i], rows[i], columns);
-    matrix m = {.tiled = sl_tile_layout(&stack)};
-    m.values = must_allocate((size_t)m.tiled.rows * columns, sizeof(float));
-    m.tiled.tiles = device_allocate(m.tiled.bytes);
-    device_fill(m.tiled.tiles, 0, m.tiled.bytes);
-    for (int i = 0, row = 0; i < count; row += rows[i++]) {
-        sl_tensor source = stack.parts[i];
-        sl_decode_values(source.type, source.data, (size_t)rows[i] * columns,
-                         m.values + (size_t)row * columns);
-        source.data = to_device(source.data, sl_tensor_bytes(&source));
-        assert_cuda(sl_cuda_repack(&m.tiled, &source, row, NULL));
-        device_free(source.data);
-        free((void *)stack.parts[i].data);
-    }
-    return m;
-}
-
-static void free_matrix(matrix *m) {
-    device_free(m->tiled.tiles);
-    free(m->values);
-}
-
-/* Types with small blocks also get a width that ends inside a tile. */
-static int columns_for(sl_type type, int tiles) {
-    return tiles * SL_QUANT_TILE_COLUMNS + (sl_types[type].block_values < SL_K_VALUES ? 96 : 0);
-}
-
 static void check_expansion(const matrix *m) {
-    size_t count = (size_t)m->tiled.rows * m->tiled.columns;
+    int columns = m->tiled.columns, padded = sl_padded_columns(columns);
+    size_t count = (size_t)m->tiled.rows * padded;
     uint16_t *out = device_poisoned(count * sizeof *out);
     float largest = 0, *measured = to_device(&largest, sizeof largest);
     assert_cuda(sl_cuda_expand(&m->tiled, 64, out, NULL));
     assert_cuda(sl_cuda_measure(&m->tiled, measured, NULL));
     uint16_t *halves = from_device(out, count * sizeof *out);
     for (size_t i = 0; i < count; i++) {
-        assert_true(sl_f16_to_f32(halves[i]) == sl_f16_to_f32(sl_f32_to_f16(64 * m->values[i])));
-        largest = fmaxf(largest, fabsf(m->values[i]));
+        int column = (int)(i % padded);
+        float value = column < columns ? m->values[i / padded * columns + column] : 0;
+        uint16_t half = halves[i - column + sl_operand_place(column)];
+        assert_true(sl_f16_to_f32(half) == sl_f16_to_f32(sl_f32_to_f16(64 * value)));
+        largest = fmaxf(largest, fabsf(value));
     }
     float got;
     device_copy(&got, measured, sizeof got);
@@ -88,10 +49,6 @@ static void every_type_reads_back_exactly(void **unused) {
 }
 
 typedef enum { PLAIN, NORMED, ADDED, FORMS } input_form;
-
-static double silu(double x) {
-    return x / (1 + exp(-x));
-}
 
 /* `in` is followed by the norm, and then by what is added to. */
 static double *wanted_product(const matrix *m, const float *in, input_form form) {
@@ -134,7 +91,9 @@ static void check_product(matrix *m, input_form form, float outlier) {
     double *wanted = wanted_product(m, in, form);
     float *few = product(m, in, form, &SMALL_GPU), *many = product(m, in, form, &LARGE_GPU);
     assert_int_equal(memcmp(few, many, outputs * sizeof *few), 0);
-    if (isfinite(outlier)) assert_at_most(relative_error(few, wanted, outputs), PRODUCT_BOUND);
+    double error = isfinite(outlier) ? relative_error(few, wanted, outputs) : 0;
+    if (!(error <= PRODUCT_BOUND))
+        fail_msg("%s, outlier %g: error %g", sl_types[m->tiled.parts->type].name, outlier, error);
     for (int i = 0; i < outputs && !isfinite(outlier); i++) assert_false(isfinite(few[i]));
     free(many);
     free(few);
@@ -158,14 +117,9 @@ static void every_type_multiplies(void **unused) {
 
 static void stacks_keep_their_order(void **unused) {
     (void)unused;
-    matrix stacks[] = {
-        make_matrix(4, (sl_type[]){SL_Q6_K, SL_Q4_K, SL_F32, SL_F32}, (int[]){320, 128, 6, 6}, 768,
-                    false),
-        make_matrix(4, (sl_type[]){SL_Q5_K, SL_Q5_K, SL_Q8_0, SL_BF16}, (int[]){40, 24, 3, 3}, 512,
-                    false),
-        make_matrix(2, (sl_type[]){SL_Q4_K, SL_Q4_K}, (int[]){1184, 1184}, 512, true),
-        make_matrix(2, (sl_type[]){SL_Q4_K, SL_Q6_K}, (int[]){96, 96}, 512, true)};
-    for (size_t i = 0; i < sizeof stacks / sizeof *stacks; i++) {
+    matrix stacks[STACK_COUNT];
+    make_stacks(stacks);
+    for (int i = 0; i < STACK_COUNT; i++) {
         check_expansion(&stacks[i]);
         check_product(&stacks[i], NORMED, 1);
         free_matrix(&stacks[i]);
@@ -182,7 +136,7 @@ static void busy_multiprocessors_change_no_bit(void **unused) {
     float *out = device_poisoned(sizeof(float) * ROWS * OUTPUTS);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
         matrix m = make_matrix(1, &type, (int[]){OUTPUTS}, COLUMNS, false);
-        assert_true(sl_plan_matvec(&m.tiled, &(sl_gpu_traits){32, 99 << 10, 99 << 10}));
+        assert_true(sl_plan_matvec(&m.tiled, &(sl_gpu_traits){32, 99 << 10, 99 << 10, 0}));
         for (int round = 0; round < ROUNDS; round++) {
             sl_matvec call = {
                 .rows = ROWS, .in = in, .in_stride = 0, .out = out, .out_stride = OUTPUTS};

@@ -1,0 +1,98 @@
+/* How each product is shared among blocks: host arithmetic only. No choice changes a result. */
+#ifndef SL_BACKEND_CUDA_PLAN_H
+#define SL_BACKEND_CUDA_PLAN_H
+
+#include "backend/cuda/layout.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    int multiprocessors;
+    int block_shared_bytes;     /* the most that one block may have */
+    int preferred_shared_bytes; /* leaves room for the launches that overlap it */
+    int sole_shared_bytes;      /* two blocks with this much cannot meet; 0 without overlap */
+} sl_gpu_traits;
+
+typedef struct {
+    int blocks, shared_bytes;
+} sl_grid;
+
+/* Overlapping launches leave room for two blocks on each multiprocessor, and the GPU is as happy to
+ * put two of one launch there, which then take twice as long. This widens a launch to exactly one
+ * block everywhere, which also leaves the next launch just one place on each. */
+sl_grid sl_spread(sl_grid grid, int rows, const sl_gpu_traits *gpu);
+
+/* ---- The mat-vec ---- */
+
+enum {
+    SL_MATVEC_WARPS = 12,
+    /* Tiles in flight for one warp. Deeper rings only queue, and then a multiprocessor that was
+     * dealt two blocks gets no more bandwidth than one that was dealt one. */
+    SL_MATVEC_MAX_STAGES = 2,
+    SL_MATVEC_MAX_ROW_TILES = 32,                             /* of one block */
+    SL_MATVEC_HEADER_BYTES = 256,                             /* barriers and sums of squares */
+    SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4, /* for each row tile */
+    SL_MATVEC_INPUT_BYTES = 576                               /* for 256 quantized inputs */
+};
+
+/* Fills what belongs to the mat-vec. False when a row of inputs does not fit shared memory. */
+bool sl_plan_matvec(sl_tiled_matrix *matrix, const sl_gpu_traits *gpu);
+
+/* ---- A generated row's experts ---- */
+
+enum { SL_RING_MAX_STAGES = 4, SL_EXPERTS_DOWN_HEADER_BYTES = 1536 };
+
+/* The matrices of the routed experts, then of the shared one, which may have no parts. */
+typedef struct {
+    sl_tiled_matrix gate_up[2], down[2];
+    int down_stages, down_warp_bytes[2];
+    sl_grid down_grid;
+} sl_experts_plan;
+
+/* Completes a plan that has its matrices. False when they do not fit shared memory. */
+bool sl_plan_experts(sl_experts_plan *plan, int used, const sl_gpu_traits *gpu);
+
+/* ---- The fused product of a prompt ---- */
+
+enum {
+    SL_FUSED_MOST_ROWS = 768, /* beyond, expanding a plain matrix for cuBLASLt is quicker */
+    SL_FUSED_MAX_GROUPS = 3,
+    SL_FUSED_GROUP_WARPS = 4,
+    SL_FUSED_MIN_BATCH = 32,
+    SL_FUSED_MAX_BATCH = 128,
+    SL_FUSED_MAX_SLOTS = 8,
+    SL_FUSED_HEADER_BYTES = 2048
+};
+
+/* A block multiplies one batch of input rows by `rounds` row tiles for each of its warps. */
+typedef struct {
+    int groups; /* of four warps that multiply */
+    int batch;  /* the most rows in one */
+    int rounds;
+    int slots;      /* for steps of inputs */
+    int ring_bytes; /* for each warp's tiles */
+    int blocks;     /* for one batch */
+    int shared_bytes;
+} sl_fused_plan;
+
+static inline int sl_fused_blocks(const sl_fused_plan *plan, const sl_tiled_part *part) {
+    return SL_DIVIDE_UP(part->row_tiles, plan->groups * SL_FUSED_GROUP_WARPS * plan->rounds);
+}
+
+sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu);
+
+/* The batch size for experts that have `pairs` rows among them, and a plan that keeps to it. */
+int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu);
+sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu);
+
+/* Each expert that has rows may end with a batch that is not full. */
+static inline int sl_most_batches(int pairs, int experts, int batch) {
+    return pairs / batch + SL_MIN(pairs, experts);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif

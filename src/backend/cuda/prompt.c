@@ -1,0 +1,84 @@
+/* A short pass is multiplied straight from the tiles. A long one repays expanding each matrix to
+ * fp16 for cuBLASLt. */
+#include "backend/cuda/prompt.h"
+
+enum { LARGEST_SHIFT = 60 };
+
+float sl_operand_scale(float bound) {
+    int exponent = 0;
+    if (isfinite(bound)) (void)frexpf(bound, &exponent);
+    return ldexpf(1, SL_MAX(-LARGEST_SHIFT, SL_MIN(SL_OPERAND_EXPONENT - exponent, LARGEST_SHIFT)));
+}
+
+float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm) {
+    sl_normalize call = {.rows = cuda->pass->rows,
+                         .columns = cuda->shape.hidden,
+                         .x = cuda->buffers.x,
+                         .addend = cuda->addend_waits ? cuda->buffers.projected : NULL,
+                         .addend_scales = cuda->buffers.row_scales,
+                         .epsilon = cuda->shape.norm_epsilon,
+                         .out = cuda->buffers.operand};
+    if (norm) {
+        call.norm = sl_cuda_values(norm);
+        call.scale = sl_operand_scale(sl_cuda_weight_of(norm)->vector.largest *
+                                      sqrtf((float)cuda->shape.hidden));
+    }
+    sl_cuda_note(cuda, sl_cuda_normalize(&call, cuda->stream));
+    cuda->addend_waits = false;
+    return call.scale;
+}
+
+sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
+    float weight_scale = sl_operand_scale(matrix->largest);
+    return (sl_fused){.rows = cuda->pass->rows,
+                      .in = cuda->buffers.operand,
+                      .weight_scale = weight_scale,
+                      .out_scale = 1 / (weight_scale * operand_scale),
+                      .out_stride = sl_product_stride(matrix->rows)};
+}
+
+static void multiply_expanded(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call) {
+    sl_cuda_note(cuda,
+                 sl_cuda_expand(matrix, call->weight_scale, cuda->buffers.work, cuda->stream));
+    /* Outputs that only pad the rows come from whatever follows the matrix, and are never read. */
+    sl_product product = {.rows = call->rows,
+                          .inputs = sl_padded_columns(matrix->columns),
+                          .outputs = call->out_stride,
+                          .scale = call->out_scale,
+                          .in = call->in,
+                          .weights = cuda->buffers.work,
+                          .out = call->out};
+    if (cuda->failure.status == SLUICE_OK)
+        (void)sl_blas_multiply(cuda->blas, &product, &cuda->failure);
+}
+
+bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
+    sl_fused call = sl_prompt_fused(cuda, matrix, operand_scale);
+    call.out = cuda->buffers.projected;
+    if (call.rows > SL_FUSED_MOST_ROWS) {
+        multiply_expanded(cuda, matrix, &call);
+        return false;
+    }
+    sl_fused_plan plan = sl_plan_fused(matrix, call.rows, &cuda->gpu);
+    sl_cuda_note(cuda, sl_cuda_fused(matrix, &plan, &call, cuda->stream));
+    return matrix->interleaved;
+}
+
+void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input) {
+    input.rows = cuda->pass->rows;
+    input.out = cuda->buffers.operand;
+    input.scales = cuda->buffers.row_scales;
+    sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
+    (void)sl_prompt_multiply(cuda, matrix, 1);
+    cuda->addend_waits = true; /* the next norm reads x anyway, and adds it then */
+}
+
+void sl_prompt_feed_forward(sl_cuda *cuda, const sl_tiled_matrix *gate_up,
+                            const sl_tiled_matrix *down, float operand_scale,
+                            const float *weights) {
+    bool activated = sl_prompt_multiply(cuda, gate_up, operand_scale);
+    sl_narrow inner = sl_inner_rows(cuda->buffers.projected, activated, down->columns,
+                                    sl_product_stride(gate_up->rows));
+    inner.weights = weights;
+    sl_prompt_add(cuda, down, inner);
+}
