@@ -73,7 +73,7 @@ def _narrowest(values: Floats) -> _Stored:
     for kind in (Type.BF16, Type.F16):
         with np.errstate(over="ignore"):
             data = encode(values, kind)
-        if np.array_equal(gguf.dequantize(data, kind), values):
+        if np.array_equal(gguf.dequantize(data.ravel(), kind), values.ravel()):
             return _Stored(kind, values.shape, data)
     return _Stored(Type.F32, values.shape, encode(values, Type.F32))
 

@@ -63,4 +63,5 @@ class Model:
 
 def encode(values: NDArray[Any], kind: Type) -> Bytes:
     """Rounds to one of the types that need no search: F32, F16, BF16 or Q8_0."""
-    return gguf.quantize(np.ascontiguousarray(values, np.float32), kind).view(np.uint8)
+    row = np.ascontiguousarray(values, np.float32).reshape(1, -1)  # gguf is slow on many short rows
+    return gguf.quantize(row, kind).view(np.uint8).reshape(*values.shape[:-1], -1)
