@@ -166,6 +166,9 @@ struct sl_backend_ops {
                                  const sl_matrix **matrix, sluice_error *error);
     sluice_status (*load_vector)(sl_backend *backend, const float *values, int count,
                                  const sl_vector **vector, sluice_error *error);
+    /* Refuses loaded experts that the device cannot run together. May be NULL. */
+    sluice_status (*check_experts)(const sl_backend *backend, const sl_expert_layer *layer,
+                                   sluice_error *error);
 
     /* Starts a pass. True means that the back end has a recording of the stages up to the first
      * `head`, and the caller goes straight to `finish`. Failures here and in the stages are kept

@@ -42,6 +42,8 @@ static sl_expert_layer add_experts(weight_walk *walk, const sl_layer_weights *we
     layer.down = add_matrix(walk, &weights->expert_down);
     layer.shared_gate_up = add_matrix(walk, &weights->gate_up);
     layer.shared_down = add_matrix(walk, &weights->down);
+    if (walk->backend && walk->status == SLUICE_OK && walk->ops->check_experts)
+        walk->status = walk->ops->check_experts(walk->backend, &layer, walk->error);
     return layer;
 }
 

@@ -236,6 +236,7 @@ const sl_backend_ops sl_cuda_backend = {
     .destroy = destroy,
     .load_matrix = sl_cuda_load_matrix,
     .load_vector = sl_cuda_load_vector,
+    .check_experts = sl_cuda_check_experts,
     .begin = sl_cuda_begin,
     .embed = sl_cuda_stage_embed,
     .project = sl_cuda_stage_project,

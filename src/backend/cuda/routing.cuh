@@ -65,7 +65,8 @@ struct weighted_expert {
 /* Lane n gets the row's n-th choice with its weight, and lane `used` the shared expert's. */
 __device__ inline weighted_expert choose_and_weigh(const sl_routing &routing, int row) {
     const float *gate = routing.scores + size_t(row) * routing.score_stride + routing.experts;
-    float shared_weight = routing.has_shared ? sigmoid(__ldcg(gate)) : 0;
+    float gate_score = routing.has_shared ? __ldcg(gate) : 0;
+    float shared_weight = isfinite(gate_score) ? sigmoid(gate_score) : NAN;
     choice mine = choose(routing, row, routing.used);
     float share = __expf(mine.score - __shfl_sync(ALL_LANES, mine.score, 0));
     float total = lane_sum(share);

@@ -92,6 +92,8 @@ bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass);
 sluice_status sl_cuda_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
 
 /* experts.c */
+sluice_status sl_cuda_check_experts(const sl_backend *backend, const sl_expert_layer *layer,
+                                    sluice_error *error);
 void sl_cuda_stage_use_experts(sl_backend *backend, const sl_vector *norm,
                                const sl_expert_layer *layer);
 sluice_status sl_cuda_read_routing(sl_backend *backend, int layer, const int32_t **experts,

@@ -64,6 +64,11 @@ static void a_row_too_long_for_the_card_is_refused(void **unused) {
     sl_tiled_matrix matrix = layout_of(SL_F16, 5120, 25600);
     assert_false(sl_plan_matvec(&matrix, &RTX_3090));
     assert_true(sl_plan_matvec(&matrix, &H100));
+
+    sl_experts_plan plan = {.gate_up = {layout_of(SL_F16, 8192, 2048)},
+                            .down = {layout_of(SL_F16, 2048, 4096)}};
+    assert_false(sl_plan_experts(&plan, 8, &RTX_3090));
+    assert_true(sl_plan_experts(&plan, 8, &H100));
 }
 
 static void only_a_launch_that_fits_one_wave_is_spread(void **unused) {
