@@ -51,6 +51,7 @@ typedef struct {
     int pages;     /* in the KV pool that the slots share */
     int pass_rows; /* in one pass: a multiple of SL_PAGE_TOKENS, and at least `slots` */
     sl_kv_type kv;
+    int snapshots; /* saved GDN states, which are numbered from 0 */
 } sl_limits;
 
 /* How many outputs one call of `head` can take. */
@@ -77,6 +78,12 @@ typedef struct {
     const sl_sampling *sampling; /* also draw a token and count it in the slot's reply, or NULL */
 } sl_output;
 
+/* Saves the GDN state that follows a prompt row. The row ends a page of its sequence, so going on
+ * from the snapshot gives the bits of a prompt that was never cut. */
+typedef struct {
+    int row, snapshot;
+} sl_save;
+
 /* Rows of one kind, from distinct slots. In a generated pass each run has one row, and each row
  * is an output. The pass and its arrays stay valid until the next `begin`. */
 typedef struct {
@@ -85,6 +92,8 @@ typedef struct {
     const sl_run *runs;
     const int32_t *tokens;
     const sl_output *outputs; /* in order of row */
+    int save_count;
+    const sl_save *saves; /* in order of row, to distinct snapshots */
 } sl_pass;
 
 /* Weights in the back end's own memory and layout. They live as long as it does. */
@@ -206,6 +215,8 @@ struct sl_backend_ops {
     sluice_status (*read_routing)(sl_backend *backend, int layer, const int32_t **experts,
                                   sluice_error *error);
 
+    /* Between passes: gives the slot the GDN state of a snapshot. */
+    sluice_status (*restore)(sl_backend *backend, int slot, int snapshot, sluice_error *error);
     /* Replaces the slot's `shape.tokens` words of penalty history (see sampling.h). */
     sluice_status (*set_seen)(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error);

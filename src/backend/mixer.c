@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits) {
-    return (size_t)limits->slots * sl_gdn_outputs(shape) * shape->gdn.key_width;
+    return (size_t)sl_pool_slots(limits) * sl_gdn_outputs(shape) * shape->gdn.key_width;
 }
 
 size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits) {
-    return (size_t)limits->slots * GDN_CONV_TAPS * sl_gdn_channels(shape);
+    return (size_t)sl_pool_slots(limits) * GDN_CONV_TAPS * sl_gdn_channels(shape);
 }
 
 size_t sl_convolved_values(const sl_shape *shape, const sl_limits *limits, sl_gdn_options options) {
@@ -86,7 +86,7 @@ static gdn_mixer mixer_of(const sl_mixer_call *call) {
 static gdn_pool pool_of(const sl_mixer_call *call) {
     float *states = call->states + call->layer * sl_layer_state_values(call->shape, call->limits);
     return (gdn_pool){.size = sizeof(gdn_pool),
-                      .slots = call->limits->slots,
+                      .slots = sl_pool_slots(call->limits),
                       .initial = states,
                       .final = states,
                       .history = call->histories +
@@ -125,7 +125,10 @@ void sl_mix(const sl_mixer_call *call, sluice_error *failure) {
                        .rows = pass->rows,
                        .starts = pass->kind == SL_GENERATED ? NULL : call->starts,
                        .slots = call->slots,
-                       .positions = call->positions};
+                       .positions = call->positions,
+                       .snapshots = pass->save_count,
+                       .snapshot_rows = call->save_rows,
+                       .snapshot_slots = call->save_slots};
     gdn_context context = call->context;
     context.size = sizeof context;
     context.kernel = kernel_for(call->shape, context.device, call->options, pass->kind);

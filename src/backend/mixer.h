@@ -4,6 +4,11 @@
 
 #include "backend/backend.h"
 
+/* A layer's pool of states has the slots, and then the snapshots. */
+static inline int sl_pool_slots(const sl_limits *limits) {
+    return limits->slots + limits->snapshots;
+}
+
 /* Floats in one layer's states and histories, and in the rows between separate steps. */
 size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
 size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);
@@ -37,6 +42,7 @@ typedef struct {
 
     const sl_pass *pass;
     const int32_t *starts, *slots, *positions; /* of the runs */
+    const int32_t *save_rows, *save_slots;     /* of the saves, with their slots in the pool */
     float *projected;
     int projected_stride;
     float *convolved, *mixed;

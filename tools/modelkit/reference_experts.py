@@ -12,6 +12,8 @@ from .routing import Choices
 from .shape import Slot, slots
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# PyTorch loads its solvers on first use, and fails if two threads get there together.
+torch.linalg.solve_triangular(*torch.ones(2, 1, 1, device=DEVICE), upper=False)
 
 
 class _OnDemand:
