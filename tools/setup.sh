@@ -52,6 +52,7 @@ need_for_build() {
     need libpcre2-dev pkg-config libpcre2-8
     need libutf8proc-dev pkg-config libutf8proc
     need libxxhash-dev pkg-config libxxhash
+    need libevent-dev pkg-config libevent
     need libcurl4-openssl-dev pkg-config libcurl
     need libedit-dev pkg-config libedit
     need libcmocka-dev pkg-config cmocka
