@@ -16,7 +16,8 @@ function(sluice_simd_sources target)
     # Without contraction, every unrolling of a loop rounds alike.
     target_compile_options(${target}_${set} PRIVATE -ffp-contract=off ${${set}})
     if(SLUICE_SANITIZE)
-      target_compile_options(${target}_${set} PRIVATE -DSL_SIMD_SANITIZED -O2)
+      # A report needs only line numbers, and tracking variables is most of the time to compile.
+      target_compile_options(${target}_${set} PRIVATE -DSL_SIMD_SANITIZED -O2 -g1)
     endif()
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${set}>)
   endforeach()

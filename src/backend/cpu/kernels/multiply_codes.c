@@ -127,7 +127,7 @@ SL_INLINE void multiply_rows(sl_type type, const sl_product *product, int tile) 
         write_terms(product, tile, row, sums + (size_t)row * product->terms);
 }
 
-SL_INLINE void multiply(sl_type type, const sl_product *product) {
+SL_SPECIALIZED void multiply(sl_type type, const sl_product *product) {
     if (product->rows > 1)
         for (int tile = 0; tile < tile_count(product); tile++) multiply_rows(type, product, tile);
     else if (product->terms == 1)
