@@ -87,7 +87,7 @@ static sluice_status report(const reply *answer, uint64_t seed, sluice_error *er
 
 /* Where the template opens the reasoning, the reader would otherwise see only its closing tag. */
 static const char *opening_of(const sl_chat *chat, const sluice_request *request) {
-    bool opened = request->message_count && chat->template == SL_TEMPLATE_QWEN35 &&
+    bool opened = request->message_count && chat->template != SL_TEMPLATE_QWEN3 &&
                   sl_thinks(chat, request->thinking);
     return opened ? "<think>\n" : "";
 }

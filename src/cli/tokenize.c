@@ -62,7 +62,8 @@ static sluice_status render(const sl_chat *chat, const json_t *array, sl_prompt 
     for (size_t i = 0; i < count && status == SLUICE_OK; i++)
         status = read_message(json_array_get(array, i), i, &messages[i], error);
     bool thinks = sl_thinks(chat, (sluice_thinking)settings.thinking);
-    if (status == SLUICE_OK) status = sl_chat_render(chat, messages, count, thinks, prompt, error);
+    sl_conversation conversation = {messages, count, .thinking = thinks};
+    if (status == SLUICE_OK) status = sl_chat_render(chat, &conversation, prompt, error);
     free(messages);
     return status;
 }

@@ -71,8 +71,8 @@ static sluice_status render(const sl_chat *chat, const sluice_request *request, 
                             sl_message *messages, sl_prompt *prompt, sluice_error *error) {
     SL_TRY(read_messages(request, messages, error));
     bool thinks = sl_thinks(chat, request->thinking);
-    if (!continues)
-        return sl_chat_render(chat, messages, request->message_count, thinks, prompt, error);
+    sl_conversation conversation = {messages, request->message_count, .thinking = thinks};
+    if (!continues) return sl_chat_render(chat, &conversation, prompt, error);
     if (request->message_count != 1 || messages[0].role != SL_ROLE_USER)
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                        "a sequence that holds a reply goes on with one user message");
@@ -86,7 +86,8 @@ static sluice_status take_messages(const sl_chat *chat, const sluice_request *re
     sl_prompt prompt = {0};
     sluice_status status = render(chat, request, continues, messages, &prompt, error);
     job->prompt = prompt.tokens;
-    sl_buffer_free(&prompt.text);
+    prompt.tokens = (sl_tokens){0};
+    sl_prompt_free(&prompt);
     free(messages);
     return status;
 }

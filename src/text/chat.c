@@ -189,8 +189,11 @@ static sluice_status check_messages(const sl_message *messages, size_t count, sl
     return SLUICE_OK;
 }
 
-sluice_status sl_chat_render(const sl_chat *chat, const sl_message *messages, size_t count,
-                             bool thinking, sl_prompt *prompt, sluice_error *error) {
+sluice_status sl_chat_render(const sl_chat *chat, const sl_conversation *conversation,
+                             sl_prompt *prompt, sluice_error *error) {
+    const sl_message *messages = conversation->messages;
+    size_t count = conversation->message_count;
+    bool thinking = conversation->thinking;
     SL_TRY(check_messages(messages, count, error));
     writer w = start_writing(chat, prompt, error);
     size_t question = last_question(chat, messages, count);

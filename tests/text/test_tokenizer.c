@@ -229,7 +229,10 @@ static void a_continuation_is_the_end_of_the_whole_prompt(void **state) {
     sl_prompt whole = {0}, more = {0};
     for (int mode = 0; mode < 4; mode++) {
         sl_chat chat = {.tokenizer = tokenizer, .template = (sl_template)(mode / 2)};
-        assert_int_equal(sl_chat_render(&chat, messages, 3, mode % 2, &whole, NULL), SLUICE_OK);
+        assert_int_equal(sl_chat_render(&chat,
+                                        &(sl_conversation){messages, 3, .thinking = mode % 2},
+                                        &whole, NULL),
+                         SLUICE_OK);
         assert_int_equal(sl_chat_continue(&chat, messages[2].content, mode % 2, &more, NULL),
                          SLUICE_OK);
         assert_string_equal(more.text.data,
@@ -255,12 +258,14 @@ static void chat_errors_name_their_cause(void **state) {
                                    {.role = SL_ROLE_ASSISTANT, .reasoning = sl_string_of("\xFF")}};
     sl_prompt prompt = {0};
     sluice_error error;
-    assert_error(sl_chat_render(&chat, messages, 2, true, &prompt, &error), &error,
-                 SLUICE_ERR_ARGUMENT, "message 2 is not UTF-8");
+    assert_error(
+        sl_chat_render(&chat, &(sl_conversation){messages, 2, .thinking = true}, &prompt, &error),
+        &error, SLUICE_ERR_ARGUMENT, "message 2 is not UTF-8");
     assert_error(sl_chat_continue(&chat, sl_string_of("a\xFF"), true, &prompt, &error), &error,
                  SLUICE_ERR_ARGUMENT, "not UTF-8");
-    assert_error(sl_chat_render(&chat, messages, 1, true, &prompt, &error), &error,
-                 SLUICE_ERR_UNSUPPORTED, "<|im_start|>");
+    assert_error(
+        sl_chat_render(&chat, &(sl_conversation){messages, 1, .thinking = true}, &prompt, &error),
+        &error, SLUICE_ERR_UNSUPPORTED, "<|im_start|>");
     sl_prompt_free(&prompt);
     sl_tokenizer_close(tokenizer);
 }
