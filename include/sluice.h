@@ -34,7 +34,8 @@ typedef enum {
     SLUICE_ERR_CONTEXT = 6,     /* the tokens do not fit the context */
     SLUICE_ERR_DEVICE = 7,      /* the GPU is missing or has failed */
     SLUICE_ERR_NUMERIC = 8,     /* the model produced a value that is not finite */
-    SLUICE_ERR_CANCELLED = 9    /* the caller asked to stop */
+    SLUICE_ERR_CANCELLED = 9,   /* the caller asked to stop */
+    SLUICE_ERR_BUSY = 10        /* the queue is full; try again later */
 } sluice_status;
 
 /* Filled by a call that fails. The message is one line that names the cause. */
@@ -68,6 +69,11 @@ typedef struct {
     bool no_fuse;           /* runs the convolution, the delta rule and the norm separately */
 
     int64_t kv_bits; /* of a cached key or value: 16, or 8 for about half the memory; 0 is 16 */
+
+    /* For a scheduler only. There 0 takes what suits the device and its free memory, for these
+     * and for `context` and `sequences` too. */
+    int64_t pool_tokens; /* of KV cache, for all requests and the prefix cache; `context` or more */
+    int64_t snapshot_bytes; /* for the prefix cache's GDN states; negative for none */
 } sluice_options;
 
 /* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is

@@ -22,6 +22,10 @@ sluice_status sl_engine_create(const char *path, sluice_engine **engine, sluice_
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error);
 
+/* The second half for a scheduler's engine, whose plan is sl_plan_shared. */
+sluice_status sl_engine_load_shared(sluice_engine *engine, const sluice_options *options,
+                                    sluice_error *error);
+
 /* A part of sl_engine_load: fills `plan` for the `target` that is set, and takes no memory. */
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error);

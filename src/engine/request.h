@@ -5,19 +5,41 @@
 #include "engine/checkpoint.h"
 #include "text/stream.h"
 
+/* Zeroed, there is none. */
+typedef struct {
+    int budget;          /* tokens of reasoning before `closing` is forced */
+    int32_t open, close; /* the markers */
+    bool opened;         /* by the prompt */
+    sl_tokens closing;
+} sl_reasoning_limit;
+
 /* A checked request that borrows nothing. A zeroed one is empty. */
 typedef struct {
     sl_tokens prompt;
     sl_sampling sampling;
-    sl_stream *stream; /* holds the stop strings */
+    sl_stream *stream; /* holds the stop strings; a scheduler's job may do without */
     int max_tokens;    /* 0 is no cap */
     bool ignore_end;
+
+    /* Heeded by the scheduler alone. */
+    sl_tokens boundaries; /* rising indices in `prompt`: where each message begins, and the reply */
+    bool logprobs;
+    int top_logprobs;             /* up to SL_MAX_TOP_LOGPROBS */
+    sl_reasoning_limit reasoning; /* set by sl_job_limit_reasoning */
 } sl_job;
 
 /* `continues` says that the prompt follows an earlier reply. On failure `*job` is zeroed. */
 sluice_status sl_job_make(const sl_checkpoint *checkpoint, const sluice_request *request,
                           bool continues, sl_job *job, sluice_error *error);
 void sl_job_free(sl_job *job);
+
+/* Once the reply has reasoned for `budget` tokens, its thinking block is closed for it. The job
+ * has its prompt. A model without thinking markers needs no limit and gets none. */
+sluice_status sl_job_limit_reasoning(const sl_checkpoint *checkpoint, sl_job *job, int budget,
+                                     sluice_error *error);
+
+/* SLUICE_ERR_CONTEXT, with both counts, unless the prompt leaves room for a token of reply. */
+sluice_status sl_job_fits(const sl_job *job, int context, sluice_error *error);
 
 /* Fails for the first id that is no token of the model. */
 sluice_status sl_check_tokens(const sl_checkpoint *checkpoint, const int32_t *ids, size_t count,
