@@ -1,0 +1,137 @@
+/* Between the server and an API. A dialect turns a body into the one internal request, and the one
+ * stream of reply events into its own JSON. It knows nothing of sockets, threads or the engine. */
+#ifndef SL_SERVER_DIALECT_H
+#define SL_SERVER_DIALECT_H
+
+#include "engine/checkpoint.h"
+#include "text/reply_parser.h"
+
+/* The model on offer. It never changes. */
+typedef struct {
+    const sl_checkpoint *checkpoint;
+    const char *name;         /* UTF-8 */
+    int context;              /* most tokens in a prompt and its reply */
+    sluice_thinking thinking; /* for a request that does not say */
+    int64_t started;          /* seconds since 1970 */
+} sl_served;
+
+/* Requests */
+
+typedef enum {
+    SL_INPUT_CONVERSATION,
+    SL_INPUT_TEXT, /* continued as it is, with its markers as tokens */
+    SL_INPUT_TOKENS
+} sl_input;
+
+/* It borrows from the body and from the dialect's state. The server checks the ranges of sampling
+ * and stops, the token ids, and that the prompt fits. */
+typedef struct {
+    sl_input input;
+    sl_conversation conversation;
+    sl_string text;
+    const int32_t *tokens;
+    size_t token_count;
+
+    sluice_sampling sampling; /* start from sl_default_sampling */
+    const char *const *stops;
+    size_t stop_count;
+    int max_tokens; /* 0 is no cap */
+    bool ignore_end;
+    bool ignore_calls; /* the prompt shows the tools, but nothing in the reply is a call */
+    bool logprobs;
+    int top_logprobs; /* at most SL_MAX_TOP_LOGPROBS */
+    bool stream;
+} sl_request;
+
+/* Replies */
+
+enum { SL_MAX_TOP_LOGPROBS = 20 };
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} sl_logprob;
+
+typedef struct {
+    sl_logprob drawn;
+    int top_count;
+    sl_logprob top[SL_MAX_TOP_LOGPROBS]; /* best first */
+} sl_logprobs;
+
+typedef struct {
+    sluice_finish reason;
+    size_t calls;                          /* tool calls begun */
+    size_t prompt_tokens, cached_tokens;   /* the cached are among the prompt's */
+    size_t reply_tokens, reasoning_tokens; /* likewise; an end token counts */
+    double prompt_seconds, reply_seconds;  /* up to the first token, and from then on */
+} sl_outcome;
+
+typedef struct {
+    int http_status;
+    sluice_status cause; /* SLUICE_ERR_CONTEXT says that the prompt is too long */
+    const char *message; /* UTF-8 */
+} sl_failure;
+
+/* A reply is START, then any number of LOGPROBS and PIECE, then FINISH. A stream can end in FAILURE
+ * instead; a whole reply that fails is dropped, and `describe_failure` gives the body. */
+typedef enum {
+    SL_EVENT_START,
+    SL_EVENT_LOGPROBS, /* if asked for: of each token but an end token, before that token's pieces
+                        */
+    SL_EVENT_PIECE,
+    SL_EVENT_FINISH,
+    SL_EVENT_FAILURE
+} sl_event_kind;
+
+/* What it points to is valid only during the call. */
+typedef struct {
+    sl_event_kind kind;
+    union {
+        size_t prompt_tokens; /* of START */
+        const sl_logprobs *logprobs;
+        const sl_piece *piece;
+        const sl_outcome *outcome;
+        const sl_failure *failure;
+    };
+} sl_event;
+
+/* Routes */
+
+/* How a route that generates translates. Calls for one request never overlap, but `read` runs on
+ * another thread than the rest. `state` is `state_size` bytes, zeroed at first. */
+typedef struct {
+    size_t state_size;
+
+    /* Fills the zeroed `request`. `body` is an object, and lives until after `release`; its strings
+     * may hold NUL. SLUICE_ERR_MEMORY is answered with status 503, and any other failure with 400.
+     */
+    sluice_status (*read)(void *state, const sl_served *served, json_t *body, sl_request *request,
+                          sluice_error *error);
+
+    /* Appends to the response's body: for a stream whole server-sent events, and otherwise one JSON
+     * text by the end of FINISH. Sets `out->failed` when out of memory. */
+    void (*write)(void *state, const sl_event *event, sl_buffer *out);
+
+    /* Frees what the state holds, also after a `read` that failed or never ran. */
+    void (*release)(void *state);
+} sl_translator;
+
+/* A POST with a translator, or else a GET that `answer` serves (NULL when out of memory). A path
+ * that ends with '/' takes all paths below it, and `rest` is what follows, decoded and UTF-8. A
+ * table of routes ends with one that has no path. */
+typedef struct {
+    const char *path;
+    const sl_translator *translator;
+    json_t *(*answer)(const sl_served *served, const char *rest);
+} sl_route;
+
+typedef struct {
+    const sl_route *routes;
+    /* The body of a response that reports `failure`; NULL when out of memory. */
+    json_t *(*describe_failure)(const sl_failure *failure);
+    const char *keep_alive; /* what a silent stream is sent, such as ": keep-alive\n\n" */
+} sl_dialect;
+
+extern const sl_dialect sl_openai_dialect;
+
+#endif
