@@ -4,6 +4,7 @@
 #define SL_SERVER_DIALECT_H
 
 #include "engine/checkpoint.h"
+#include "engine/logprobs.h"
 #include "text/reply_parser.h"
 
 /* The model on offer. It never changes. */
@@ -36,6 +37,8 @@ typedef struct {
     const char *const *stops;
     size_t stop_count;
     int max_tokens; /* 0 is no cap */
+    bool limits_reasoning;
+    int reasoning_budget; /* tokens, after which the thinking block is closed for the model */
     bool ignore_end;
     bool ignore_calls; /* the prompt shows the tools, but nothing in the reply is a call */
     bool logprobs;
@@ -45,26 +48,13 @@ typedef struct {
 
 /* Replies */
 
-enum { SL_MAX_TOP_LOGPROBS = 20 };
-
-typedef struct {
-    int32_t token;
-    float logprob;
-} sl_logprob;
-
-typedef struct {
-    sl_logprob drawn;
-    int top_count;
-    sl_logprob top[SL_MAX_TOP_LOGPROBS]; /* best first */
-} sl_logprobs;
-
 typedef struct {
     sluice_finish reason;
     size_t calls;                          /* tool calls begun */
     size_t prompt_tokens, cached_tokens;   /* the cached are among the prompt's */
     size_t reply_tokens, reasoning_tokens; /* likewise; an end token counts */
     double prompt_seconds, reply_seconds;  /* up to the first token, and from then on */
-} sl_outcome;
+} sl_summary;
 
 typedef struct {
     int http_status;
@@ -88,9 +78,12 @@ typedef struct {
     sl_event_kind kind;
     union {
         size_t prompt_tokens; /* of START */
-        const sl_logprobs *logprobs;
+        struct {
+            int32_t token;
+            const sl_logprobs *logprobs;
+        };
         const sl_piece *piece;
-        const sl_outcome *outcome;
+        const sl_summary *summary;
         const sl_failure *failure;
     };
 } sl_event;
