@@ -7,11 +7,13 @@
 #   make test          sets up, builds and runs the tests that need no PyTorch
 #   make test-install  builds the examples against an installed copy, and runs them
 #   make test-python   installs the Python package with pip, and tests it; downloads PyTorch
+#   make fuzz          builds the fuzzers with clang, and runs each for ten minutes; see FUZZ_FLAGS=-h
 #   make lint          checks the format and runs the static analysers
 #   make clean         removes the build folder
 
 BUILD = build
 CMAKE_FLAGS =
+FUZZ_FLAGS =
 JOBS = $(shell nproc)
 PREFIX = /usr/local
 MODEL =
@@ -28,7 +30,7 @@ CONFIGURE = cmake -B $(BUILD) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all setup run install test test-install test-python lint clean
+.PHONY: all setup run install test test-install test-python fuzz lint clean
 .NOTPARALLEL:
 
 all:
@@ -57,6 +59,10 @@ test-install: setup all
 test-python:
 	@tools/setup.sh python
 	tests/packaging/pip.sh .venv-torch/bin/python
+
+fuzz:
+	@tools/setup.sh fuzz
+	PYTHONPATH=tools .venv/bin/python tests/fuzz/run.py $(FUZZ_FLAGS)
 
 lint:
 	@tools/setup.sh lint

@@ -21,6 +21,6 @@ function(sluice_gpu_test name)
   endif()
 endfunction()
 
-foreach(part gdn weights backend model text engine cli)
+foreach(part gdn weights backend model text engine cli fuzz)
   add_subdirectory(${part})
 endforeach()

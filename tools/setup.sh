@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for one of: build, test, lint, python (the Python package's tests).
+# Installs what is missing for one of: build, test, lint, fuzz, python (the Python package's tests).
 # It looks for programs and libraries, not for packages, so copies from elsewhere count.
 # The CUDA toolkit is left to the user: without nvcc, Sluice is built for the CPU.
 set -eu
@@ -68,11 +68,22 @@ need_for_python() {
     need git has git
 }
 
-need_for_lint() {
+need_for_clang() {
     need_for_test
+    need libomp-dev sh -c 'ls /usr/lib/llvm-*/lib/clang/*/include/omp.h'
+}
+
+need_for_fuzz() {
+    need_for_clang
+    need clang has clang
+    need llvm has llvm-symbolizer
+    need libclang-rt-dev sh -c 'ls /usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*'
+}
+
+need_for_lint() {
+    need_for_clang
     need clang-format has clang-format
     need clang-tidy has run-clang-tidy
-    need libomp-dev sh -c 'ls /usr/lib/llvm-*/lib/clang/*/include/omp.h'
     need shellcheck has shellcheck
 }
 
@@ -94,14 +105,14 @@ make_venv() {
 }
 
 case ${1-} in
-build | test | lint | python) "need_for_$1" ;;
+build | test | lint | fuzz | python) "need_for_$1" ;;
 *)
-    echo "Usage: $0 build|test|lint|python" >&2
+    echo "Usage: $0 build|test|lint|fuzz|python" >&2
     exit 2
     ;;
 esac
 install_missing
 case $1 in
-test | lint) make_venv .venv tests/requirements.txt ;;
+test | lint | fuzz) make_venv .venv tests/requirements.txt ;;
 python) make_venv .venv-torch tools/requirements.txt tests/requirements.txt ;;
 esac

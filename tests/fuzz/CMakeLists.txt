@@ -1,0 +1,20 @@
+# Every build compiles the harnesses, so that they keep up with the code. Only the build that
+# run.py makes, with clang's libFuzzer, links them.
+add_library(fuzz_support OBJECT fuzz.c)
+add_library(fuzz_readers OBJECT files.c readers.c)
+target_link_libraries(fuzz_readers PUBLIC sluice_model sluice_text)
+target_link_options(fuzz_readers INTERFACE LINKER:--wrap=mmap,--wrap=munmap)
+
+function(sluice_fuzzer name)
+  if(SLUICE_SANITIZE MATCHES fuzzer-no-link)
+    add_executable(fuzz_${name} fuzz_${name}.c)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT fuzz_${name}.c)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_support ${ARGN})
+endfunction()
+
+foreach(format gguf safetensors tokenizer)
+  sluice_fuzzer(${format} fuzz_readers)
+endforeach()
