@@ -62,8 +62,8 @@ def gguf_seeds(scratch):
     for number, (shape, mix) in enumerate(zip(narrow_shapes(), mixes, strict=True)):
         split = halves(shape) if number % 3 == 1 else 0
         write_gguf(synthesize(shape, mix), scratch / f"m{number}.gguf", split)
-        parts = [gguf_part(path) for path in sorted(scratch.glob(f"m{number}*.gguf"))]
-        yield NEXT.join([*parts, b""][:2] + [TEXTS[number % 2]])
+        first, *rest = map(gguf_part, sorted(scratch.glob(f"m{number}*.gguf")))
+        yield NEXT.join([first, b"".join(rest), TEXTS[number % 2]])
 
 
 def safetensors_seeds(scratch):

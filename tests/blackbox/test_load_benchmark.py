@@ -1,0 +1,94 @@
+"""bench/serve.py: its arithmetic on replies with known times, and its client on a mock."""
+
+import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from servebench import cases
+from servebench.client import Reply
+from serving import HOST
+
+BENCHMARK = Path(__file__).parents[2] / "bench/serve.py"
+NEEDED_EVENTS_PER_SECOND = 6000
+
+
+def benchmark(url, folder, *options):
+    command = [sys.executable, BENCHMARK, url, "--json", folder / "report.json", *options]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    return result, json.loads((folder / "report.json").read_text())
+
+
+class Mock(BaseHTTPRequestHandler):
+    """Counts three tokens a word, replies at once, and puts `tokens_per_event` in each event."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        words = sum(len(message["content"].split()) for message in request["messages"])
+        tokens = min(request["max_tokens"], request.get("ends_after", sys.maxsize))
+        usage = {"prompt_tokens": 11 + 3 * words, "completion_tokens": tokens}
+        events = [{"choices": [{"delta": {"role": "assistant", "content": ""}}]}]
+        events += [{"choices": [{"delta": {"content": "a"}}]}] * (
+            tokens // request.get("tokens_per_event", 1)
+        )
+        events += [{"choices": [{"delta": {}, "finish_reason": "length"}]}, {"usage": usage}]
+        self.send_response(request.get("status", 200))
+        self.end_headers()
+        self.wfile.write("".join(f"data: {json.dumps(event)}\n\n" for event in events).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def mock():
+    with ThreadingHTTPServer((HOST, 0), Mock) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://{HOST}:{server.server_port}/v1/"
+        server.shutdown()
+
+
+def test_the_decode_rate_counts_only_the_time_in_which_all_streams_run():
+    early = Reply(arrivals=[0, 4, 5, 6, 7, 8], tokens=6)
+    late_in_pairs = Reply(arrivals=[4, 6, 8, 20], tokens=8)
+    assert cases.decode_rate([early, late_in_pairs]) == 2
+    assert cases.decode_rate([early, Reply(arrivals=[9, 10], tokens=2)]) is None
+
+
+def test_a_stall_counts_when_it_only_overlaps_the_long_prompt():
+    replies = [Reply(arrivals=[0, 10, 13, 14, 19, 40])]
+    assert cases.gaps(replies, 11, 15) == [3, 1, 5]
+    assert cases.milliseconds([3, 1, 5]) == {"median": 3000, "p99": 5000, "max": 5000}
+
+
+def test_sizes_and_counts_come_from_usage(mock, tmp_path):
+    options = "--model", "m", "--streams", 2, "--set", '{"tokens_per_event": 4}'
+    result, report = benchmark(mock, tmp_path, *options, "--cases", "throughput", "turn")
+    assert result.returncode == 0, result.stderr
+    assert report["throughput"][0]["prompt_tokens"] == 512
+    assert report["throughput"][0]["events_per_token"] == 0.25
+    assert report["turn"]["prompt_tokens"] == 32768
+    assert report["turn"]["added_tokens"] == 99
+    assert "not reported" in result.stdout
+
+
+def test_the_client_keeps_up(mock, tmp_path):
+    options = "--model", "m", "--streams", 4, "--reply-tokens", 3000, "--cases", "throughput"
+    (row,) = benchmark(mock, tmp_path, *options)[1]["throughput"]
+    assert row["overall_tokens_per_second"] / row["client_cpu_share"] > NEEDED_EVENTS_PER_SECOND
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({"ends_after": 9}, "ignore_eos"), ({"status": 503}, "answered 503"), ({}, "a stream ended")],
+)
+def test_a_run_that_would_mislead_fails(mock, tmp_path, settings, words):
+    options = "--model", "m", "--set", json.dumps(settings), "--stall-streams", 2
+    result, report = benchmark(mock, tmp_path, *options, "--cases", "stall")
+    assert result.returncode == 1
+    assert words in report["error"]
+    assert result.stderr.count("\n") == 1
