@@ -30,7 +30,7 @@ CONFIGURE = cmake -B $(BUILD) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all setup run install test test-install test-python fuzz lint clean
+.PHONY: all setup run install test-programs test test-install test-python fuzz lint clean
 .NOTPARALLEL:
 
 all:
@@ -46,10 +46,12 @@ run: setup all
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
-test:
+test-programs:
 	@tools/setup.sh test
 	$(CONFIGURE)
 	$(COMPILE)
+
+test: test-programs
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	SLUICE=$(BUILD)/sluice .venv/bin/pytest tests/blackbox
 
