@@ -1,89 +1,36 @@
 #include "text/chat.h"
 
 #include <stdio.h>
-#include <utf8proc.h>
 
+#include "text/chat_tools.h"
+#include "text/markers.h"
 #include "text/slice.h"
+#include "text/tools.h"
 #include "text/unicode.h"
 
-#define TURN_START "<|im_start|>"
-#define TURN_END "<|im_end|>"
-#define THINK_START "<think>"
-#define THINK_END "</think>"
+/* Qwen3.8's instructions, in the words that it was trained on. */
+#define HIGH_EFFORT                                                                                \
+    "Reasoning effort is set to xhigh. Please think carefully through the task, validate key "     \
+    "assumptions, consider plausible alternatives, and prioritize correctness, consistency, and "  \
+    "clarity in the final answer."
+#define LOW_EFFORT                                                                                 \
+    "Reasoning effort is set to low. Keep your thinking brief and focused, moving directly to "    \
+    "the conclusion without unnecessary elaboration."
 
-/* Builds a prompt's text and tokens together. The text between two markers is encoded in one
- * piece, as the reference does, because tokens can span the template's text and a message's. */
 typedef struct {
-    const sl_chat *chat;
-    sl_prompt *prompt;
-    size_t encoded;       /* bytes of the text that have their tokens */
-    sluice_status status; /* the first failure; later steps do nothing */
-    sluice_error *error;
-} writer;
+    sl_writer w;
+    sl_template template;
+    const sl_conversation *conversation;
+    size_t first_reasoned; /* messages before this one lose their reasoning */
+} renderer;
 
-static writer start_writing(const sl_chat *chat, sl_prompt *prompt, sluice_error *error) {
-    sl_buffer_truncate(&prompt->text, 0);
-    prompt->tokens.count = 0;
-    writer w = {.chat = chat, .prompt = prompt, .error = error};
-    if (sl_tokenizer_marker(chat->tokenizer, TURN_START) < 0 ||
-        sl_tokenizer_marker(chat->tokenizer, TURN_END) < 0)
-        w.status = sl_fail(error, SLUICE_ERR_UNSUPPORTED,
-                           "the model cannot chat: it lacks the token " TURN_START " or " TURN_END);
-    return w;
-}
-
-static void put(writer *w, sl_string text) {
-    sl_buffer_append(&w->prompt->text, text.data, text.size);
-}
-
-static void put_text(writer *w, const char *text) {
-    put(w, sl_string_of(text));
-}
-
-static sluice_status encode_pending(writer *w) {
-    SL_TRY(w->status);
-    if (w->prompt->text.failed) return sl_out_of_memory(w->error);
-    sl_string pending = sl_slice_from(sl_string_of_buffer(&w->prompt->text), w->encoded);
-    return sl_tokenizer_encode(w->chat->tokenizer, pending, SL_MARKERS_AS_TEXT, &w->prompt->tokens,
-                               w->error);
-}
-
-static void put_marker(writer *w, const char *spelling) {
-    int32_t id = sl_tokenizer_marker(w->chat->tokenizer, spelling);
-    if (id < 0) { /* a vocabulary without thinking tags spells them out */
-        put_text(w, spelling);
-        return;
-    }
-    w->status = encode_pending(w);
-    if (w->status == SLUICE_OK) w->status = sl_tokens_append(&w->prompt->tokens, id, w->error);
-    put_text(w, spelling);
-    w->encoded = w->prompt->text.size;
-}
-
-/* What Python's str.strip() removes, and so Jinja's trim. */
-static bool is_space(int32_t point) {
-    const utf8proc_property_t *property = utf8proc_get_property(point);
-    return property->category == UTF8PROC_CATEGORY_ZS ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_B ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_S;
-}
-
-static sl_string trim(sl_string text) {
-    size_t start = 0, end = 0;
-    sl_string rest = text;
-    for (int32_t point; (point = sl_utf8_take(&rest)) >= 0;) {
-        size_t after = text.size - rest.size;
-        if (!is_space(point))
-            end = after;
-        else if (end == 0)
-            start = after;
-    }
-    return end ? sl_slice(text, start, end) : sl_string_of("");
-}
+/* An assistant's message, as the template reads it. */
+typedef struct {
+    sl_string reasoning, answer;
+} reply;
 
 static sl_string skip_newlines(sl_string text) {
-    while (text.size > 0 && text.data[0] == '\n') text = sl_slice_from(text, 1);
+    while (sl_take(&text, "\n")) continue;
     return text;
 }
 
@@ -92,128 +39,216 @@ static sl_string trim_newlines(sl_string text) {
     return skip_newlines(text);
 }
 
-static bool is_qwen35(const sl_chat *chat) {
-    return chat->template == SL_TEMPLATE_QWEN35;
+static bool is_qwen3(const renderer *r) {
+    return r->template == SL_TEMPLATE_QWEN3;
 }
 
-static sl_string content_of(const sl_chat *chat, const sl_message *message) {
-    return is_qwen35(chat) ? trim(message->content) : message->content;
-}
-
-static void open_turn(writer *w, sl_role role) {
-    static const char *const headers[] = {[SL_ROLE_SYSTEM] = "system\n",
-                                          [SL_ROLE_USER] = "user\n",
-                                          [SL_ROLE_ASSISTANT] = "assistant\n"};
-    put_marker(w, TURN_START);
-    put_text(w, headers[role]);
-}
-
-static void close_turn(writer *w) {
-    put_marker(w, TURN_END);
-    put_text(w, "\n");
-}
-
-static void open_reasoning(writer *w) {
-    put_marker(w, THINK_START);
-    put_text(w, "\n");
-}
-
-static void put_reasoning(writer *w, sl_string reasoning) {
-    open_reasoning(w);
-    put(w, reasoning);
-    put_text(w, "\n");
-    put_marker(w, THINK_END);
-    put_text(w, "\n\n");
-}
-
-/* Where a reply stands, which decides whether its reasoning is shown again. */
-typedef enum { BEFORE_QUESTION, AFTER_QUESTION, LAST_MESSAGE } place;
-
-static void put_reply(writer *w, const sl_message *message, place where) {
-    sl_string answer = content_of(w->chat, message), reasoning = message->reasoning;
-    if (!reasoning.data && sl_contains(answer, THINK_END)) {
-        reasoning = trim_newlines(sl_after_last(sl_before_first(answer, THINK_END), THINK_START));
-        answer = skip_newlines(sl_after_last(answer, THINK_END));
-    }
-    if (where != BEFORE_QUESTION && is_qwen35(w->chat)) {
-        put_reasoning(w, trim(reasoning));
-    } else if (where == LAST_MESSAGE || (where == AFTER_QUESTION && reasoning.size > 0)) {
-        put_reasoning(w, trim_newlines(reasoning));
-        answer = skip_newlines(answer);
-    }
-    put(w, answer);
-}
-
-static void put_turn(writer *w, const sl_message *message, place where) {
-    open_turn(w, message->role);
-    if (message->role == SL_ROLE_ASSISTANT)
-        put_reply(w, message, where);
-    else
-        put(w, content_of(w->chat, message));
-    close_turn(w);
-}
-
-static sluice_status open_reply(writer *w, bool thinking) {
-    open_turn(w, SL_ROLE_ASSISTANT);
-    if (!thinking)
-        put_reasoning(w, sl_string_of(""));
-    else if (is_qwen35(w->chat))
-        open_reasoning(w);
-    return encode_pending(w);
+static sl_string content_of(const renderer *r, const sl_message *message) {
+    return is_qwen3(r) ? message->content : sl_trim(message->content);
 }
 
 /* A user's message that only carries a tool's result asks nothing new. */
-static bool is_question(const sl_chat *chat, const sl_message *message) {
+static bool is_question(const renderer *r, const sl_message *message) {
     if (message->role != SL_ROLE_USER) return false;
-    sl_string content = content_of(chat, message);
-    return !sl_starts_with(content, sl_string_of("<tool_response>")) ||
-           !sl_ends_with(content, sl_string_of("</tool_response>"));
+    sl_string content = content_of(r, message);
+    return !sl_starts_with(content, sl_string_of(SL_RESULT_START)) ||
+           !sl_ends_with(content, sl_string_of(SL_RESULT_END));
 }
 
-static size_t last_question(const sl_chat *chat, const sl_message *messages, size_t count) {
-    for (size_t i = count; i-- > 0;)
-        if (is_question(chat, &messages[i])) return i;
-    return count - 1;
+static size_t first_reasoned(const renderer *r) {
+    const sl_conversation *c = r->conversation;
+    bool by_default = r->template == SL_TEMPLATE_QWEN38;
+    if (c->preserve_thinking == SL_PRESERVE_DEFAULT ? by_default
+                                                    : c->preserve_thinking == SL_PRESERVE_ON)
+        return 0;
+    for (size_t i = c->message_count; i > 0; i--)
+        if (is_question(r, &c->messages[i - 1])) return i;
+    return is_qwen3(r) ? c->message_count : 0;
 }
 
-static sluice_status check_messages(const sl_message *messages, size_t count, sluice_error *error) {
-    if (count == 0) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the conversation has no messages");
-    for (size_t i = 0; i < count; i++) {
-        char name[sizeof "message 18446744073709551615"];
-        (void)snprintf(name, sizeof name, "message %zu", i + 1);
-        if ((unsigned)messages[i].role > SL_ROLE_ASSISTANT)
-            return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s has an unknown role", name);
-        SL_TRY(sl_utf8_check(messages[i].content, name, error));
-        SL_TRY(sl_utf8_check(messages[i].reasoning, name, error));
+static void open_turn(renderer *r, sl_role role) {
+    static const char *const headers[] = {[SL_ROLE_SYSTEM] = SL_TURN_START "system\n",
+                                          [SL_ROLE_USER] = SL_TURN_START "user\n",
+                                          [SL_ROLE_ASSISTANT] = SL_TURN_START "assistant\n",
+                                          [SL_ROLE_TOOL] = SL_TURN_START "user\n"};
+    sl_write_boundary(&r->w);
+    sl_write_template(&r->w, headers[role]);
+}
+
+static void close_turn(renderer *r) {
+    sl_write_template(&r->w, SL_TURN_END "\n");
+}
+
+static const char *effort_instruction(const renderer *r) {
+    static const char *const instructions[] = {[SL_EFFORT_DEFAULT] = HIGH_EFFORT,
+                                               [SL_EFFORT_LOW] = LOW_EFFORT,
+                                               [SL_EFFORT_MEDIUM] = NULL,
+                                               [SL_EFFORT_HIGH] = HIGH_EFFORT};
+    bool applies = r->template == SL_TEMPLATE_QWEN38 && r->conversation->thinking;
+    return applies ? instructions[r->conversation->effort] : NULL;
+}
+
+/* The first system turn, which also holds the template's own instructions. `system` may be NULL. */
+static void write_preamble(renderer *r, const sl_message *system) {
+    const json_t *tools = r->conversation->tools;
+    const char *effort = effort_instruction(r);
+    sl_string text = system ? content_of(r, system) : sl_string_of("");
+    bool has_tools = json_array_size(tools) > 0;
+    bool has_text = system && (text.size > 0 || r->template != SL_TEMPLATE_QWEN38);
+    if (!has_text && !has_tools && !effort) return;
+
+    open_turn(r, SL_ROLE_SYSTEM);
+    if (is_qwen3(r)) {
+        sl_write(&r->w, text);
+        if (has_text && has_tools) sl_write_template(&r->w, "\n\n");
+        if (has_tools) sl_write_tools(&r->w, r->template, tools);
+    } else {
+        if (effort) sl_write_template(&r->w, effort);
+        if (effort && has_tools) sl_write_template(&r->w, "\n\n");
+        if (has_tools) sl_write_tools(&r->w, r->template, tools);
+        if ((effort || has_tools) && text.size > 0) sl_write_template(&r->w, "\n\n");
+        sl_write(&r->w, text);
     }
-    return SLUICE_OK;
+    close_turn(r);
+}
+
+/* Qwen3.8's template never looks, and so would show a second block of reasoning after the first. */
+static bool holds_reasoning(const renderer *r, sl_string content) {
+    return sl_contains(content, SL_THINK_END) &&
+           (r->template != SL_TEMPLATE_QWEN38 || sl_take(&content, SL_THINK_START));
+}
+
+static reply split_reply(const renderer *r, sl_string content, sl_string reasoning) {
+    if (!reasoning.data && holds_reasoning(r, content)) {
+        reasoning = sl_after_last(sl_before_first(content, SL_THINK_END), SL_THINK_START);
+        reasoning = trim_newlines(reasoning);
+        content = skip_newlines(sl_after_last(content, SL_THINK_END));
+    }
+    return (reply){is_qwen3(r) ? reasoning : sl_trim(reasoning), content};
+}
+
+static void write_reasoning(renderer *r, sl_string reasoning) {
+    sl_write_template(&r->w, SL_THINK_START "\n");
+    sl_write(&r->w, trim_newlines(reasoning));
+    sl_write_template(&r->w, "\n" SL_THINK_END "\n\n");
+}
+
+static void write_calls(renderer *r, size_t index, bool after_text) {
+    const sl_message *message = &r->conversation->messages[index];
+    for (size_t i = 0; i < message->call_count; i++) {
+        if (i > 0 || after_text) sl_write_template(&r->w, i > 0 || is_qwen3(r) ? "\n" : "\n\n");
+        if (!sl_write_call(&r->w, r->template, &message->calls[i]) && r->w.status == SLUICE_OK)
+            r->w.status = sl_fail(r->w.error, SLUICE_ERR_ARGUMENT,
+                                  "the arguments of call %zu in message %zu are not a JSON object",
+                                  i + 1, index + 1);
+    }
+}
+
+static void write_reply(renderer *r, size_t index) {
+    const sl_message *message = &r->conversation->messages[index];
+    reply parts = split_reply(r, content_of(r, message), message->reasoning);
+    bool is_last = index + 1 == r->conversation->message_count;
+    bool reasoned =
+        index >= r->first_reasoned && (!is_qwen3(r) || is_last || parts.reasoning.size > 0);
+    if (reasoned) write_reasoning(r, parts.reasoning);
+    sl_write(&r->w, reasoned ? skip_newlines(parts.answer) : parts.answer);
+    write_calls(r, index, parts.answer.size > 0);
+}
+
+static void write_message(renderer *r, size_t index) {
+    const sl_message *message = &r->conversation->messages[index];
+    open_turn(r, message->role);
+    if (message->role == SL_ROLE_ASSISTANT)
+        write_reply(r, index);
+    else
+        sl_write(&r->w, content_of(r, message));
+    close_turn(r);
+}
+
+/* Results that follow each other share one turn. */
+static void write_result(renderer *r, size_t index) {
+    const sl_message *messages = r->conversation->messages;
+    if (index > 0 && messages[index - 1].role == SL_ROLE_TOOL)
+        sl_write_boundary(&r->w);
+    else
+        open_turn(r, SL_ROLE_TOOL);
+    sl_write_template(&r->w, SL_RESULT_START "\n");
+    sl_write(&r->w, content_of(r, &messages[index]));
+    sl_write_template(&r->w, "\n" SL_RESULT_END);
+    if (index + 1 < r->conversation->message_count && messages[index + 1].role == SL_ROLE_TOOL)
+        sl_write_template(&r->w, "\n");
+    else
+        close_turn(r);
+}
+
+/* `start` is what the reply has said already: nothing, unless it continues a message. */
+static sluice_status open_reply(renderer *r, reply start) {
+    open_turn(r, SL_ROLE_ASSISTANT);
+    if (!r->conversation->thinking || start.answer.size > 0) {
+        write_reasoning(r, start.reasoning);
+        sl_write(&r->w, start.answer);
+        return sl_writer_finish(&r->w, SL_OPENING_ANSWER);
+    }
+    if (is_qwen3(r) && start.reasoning.size == 0)
+        return sl_writer_finish(&r->w, SL_OPENING_UNDECIDED);
+    sl_write_template(&r->w, SL_THINK_START "\n");
+    sl_write(&r->w, start.reasoning);
+    return sl_writer_finish(&r->w, SL_OPENING_REASONING);
+}
+
+static sluice_status check_message(const sl_message *message, size_t index, sluice_error *error) {
+    char name[sizeof "message 18446744073709551615"];
+    (void)snprintf(name, sizeof name, "message %zu", index + 1);
+    if ((unsigned)message->role > SL_ROLE_TOOL)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s has an unknown role", name);
+    if (message->call_count > 0 && message->role != SL_ROLE_ASSISTANT)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s calls tools, but is no assistant's", name);
+    for (size_t i = 0; i < message->call_count; i++) {
+        if (message->calls[i].name.size == 0)
+            return sl_fail(error, SLUICE_ERR_ARGUMENT, "call %zu in %s has no name", i + 1, name);
+        SL_TRY(sl_utf8_check(message->calls[i].name, name, error));
+        SL_TRY(sl_utf8_check(message->calls[i].arguments, name, error));
+    }
+    SL_TRY(sl_utf8_check(message->content, name, error));
+    return sl_utf8_check(message->reasoning, name, error);
+}
+
+static sluice_status check_conversation(const sl_conversation *c, sluice_error *error) {
+    size_t count = c->message_count;
+    if (count == 0) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the conversation has no messages");
+    for (size_t i = 0; i < count; i++) SL_TRY(check_message(&c->messages[i], i, error));
+    const sl_message *last = &c->messages[count - 1];
+    if (c->continues && (last->role != SL_ROLE_ASSISTANT || last->call_count > 0))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "message %zu cannot be continued: it must be an assistant's, without calls",
+                       count);
+    return sl_tools_check(c->tools, error);
 }
 
 sluice_status sl_chat_render(const sl_chat *chat, const sl_conversation *conversation,
                              sl_prompt *prompt, sluice_error *error) {
+    SL_TRY(check_conversation(conversation, error));
+    renderer r = {sl_writer_start(chat->tokenizer, prompt, error), chat->template,
+                  .conversation = conversation};
+    r.first_reasoned = first_reasoned(&r);
     const sl_message *messages = conversation->messages;
-    size_t count = conversation->message_count;
-    bool thinking = conversation->thinking;
-    SL_TRY(check_messages(messages, count, error));
-    writer w = start_writing(chat, prompt, error);
-    size_t question = last_question(chat, messages, count);
-    for (size_t i = 0; i < count; i++) {
-        place later = i + 1 == count ? LAST_MESSAGE : AFTER_QUESTION;
-        put_turn(&w, &messages[i], i <= question ? BEFORE_QUESTION : later);
-    }
-    return open_reply(&w, thinking);
+    size_t closed = conversation->message_count - conversation->continues;
+    bool has_system = messages[0].role == SL_ROLE_SYSTEM;
+    write_preamble(&r, has_system ? messages : NULL);
+    for (size_t i = has_system; i < closed; i++)
+        (messages[i].role == SL_ROLE_TOOL ? write_result : write_message)(&r, i);
+    if (!conversation->continues) return open_reply(&r, (reply){0});
+    return open_reply(&r, split_reply(&r, messages[closed].content, messages[closed].reasoning));
 }
 
 sluice_status sl_chat_continue(const sl_chat *chat, sl_string user_content, bool thinking,
                                sl_prompt *prompt, sluice_error *error) {
     SL_TRY(sl_utf8_check(user_content, "the message", error));
-    writer w = start_writing(chat, prompt, error);
-    close_turn(&w);
-    put_turn(&w, &(sl_message){.role = SL_ROLE_USER, .content = user_content}, LAST_MESSAGE);
-    return open_reply(&w, thinking);
-}
-
-void sl_prompt_free(sl_prompt *prompt) {
-    sl_buffer_free(&prompt->text);
-    sl_tokens_free(&prompt->tokens);
+    sl_message message = {.role = SL_ROLE_USER, .content = user_content};
+    sl_conversation conversation = {&message, 1, .thinking = thinking};
+    renderer r = {sl_writer_start(chat->tokenizer, prompt, error), chat->template,
+                  .conversation = &conversation};
+    close_turn(&r);
+    write_message(&r, 0);
+    return open_reply(&r, (reply){0});
 }

@@ -46,17 +46,22 @@ static bool thinks_only_when_asked(sl_string opening) {
     return false;
 }
 
+/* The later releases open replies as Qwen3.5 does. Edited templates of Qwen3.5 may read
+ * reasoning_effort as a switch, so Qwen3.8 is known by its instruction. */
+static sl_template release_of(sl_string jinja) {
+    if (sl_contains(jinja, "Reasoning effort is set to")) return SL_TEMPLATE_QWEN38;
+    return sl_contains(jinja, "preserve_thinking") ? SL_TEMPLATE_QWEN36 : SL_TEMPLATE_QWEN35;
+}
+
 static bool recognize(sl_chat *chat, sl_string jinja) {
     sl_string opening = sl_after_last(jinja, "add_generation_prompt");
     if (!sl_contains(opening, "<|im_start|>assistant") ||
         !sl_contains(opening, "enable_thinking") || !sl_contains(opening, "<think>"))
         return false;
-    /* Qwen3.8 opens replies as Qwen3.5 does, but adds instructions of its own. */
-    if (sl_contains(jinja, "reasoning_effort")) return false;
     /* Both write the tag when thinking is off; only Qwen3.5 also writes it when thinking is on. */
     bool tag_twice = sl_contains(sl_after_first(opening, "<think>"), "<think>");
-    chat->template = tag_twice ? SL_TEMPLATE_QWEN35 : SL_TEMPLATE_QWEN3;
-    chat->is_release_35 = tag_twice && !sl_contains(jinja, "preserve_thinking");
+    chat->template = tag_twice ? release_of(jinja) : SL_TEMPLATE_QWEN3;
+    chat->is_release_35 = chat->template == SL_TEMPLATE_QWEN35;
     chat->thinks_by_default = !thinks_only_when_asked(opening);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Searching and cutting borrowed strings, which may hold NUL. Nothing here copies. */
+/* Searching and cutting borrowed strings, which may hold NUL. Only sl_append copies. */
 #ifndef SL_TEXT_SLICE_H
 #define SL_TEXT_SLICE_H
 
@@ -44,6 +44,34 @@ static inline bool sl_starts_with(sl_string text, sl_string start) {
 static inline bool sl_ends_with(sl_string text, sl_string end) {
     return text.size >= end.size &&
            sl_strings_equal(sl_slice_from(text, text.size - end.size), end);
+}
+
+/* Takes the first `size` bytes off `text`, and returns them. */
+static inline sl_string sl_take_bytes(sl_string *text, size_t size) {
+    sl_string taken = sl_slice(*text, 0, size);
+    *text = sl_slice_from(*text, size);
+    return taken;
+}
+
+/* Takes `start` off `text`, if it is there. */
+static inline bool sl_take(sl_string *text, const char *start) {
+    if (!sl_starts_with(*text, sl_string_of(start))) return false;
+    sl_take_bytes(text, strlen(start));
+    return true;
+}
+
+static inline void sl_append(sl_buffer *buffer, sl_string text) {
+    sl_buffer_append(buffer, text.data, text.size);
+}
+
+/* White space as JSON and XML have it. */
+static inline bool sl_is_blank(char byte) {
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+static inline sl_string sl_without_last_blanks(sl_string text) {
+    while (text.size > 0 && sl_is_blank(text.data[text.size - 1])) text.size--;
+    return text;
 }
 
 /* What precedes the first `part`; all of `text` when there is none. */

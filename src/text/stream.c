@@ -16,6 +16,7 @@ struct sl_stream {
     size_t partial_size;
     sl_buffer text; /* what the last call gave out, then what it held back */
     size_t given;
+    size_t dropped; /* what earlier calls gave out */
 };
 
 static sluice_status add_stop(sl_stream *stream, sl_string stop, sluice_error *error) {
@@ -115,6 +116,7 @@ static void drop_given(sl_stream *stream) {
     size_t held = stream->text.size - stream->given;
     memmove(stream->text.data, stream->text.data + stream->given, held);
     sl_buffer_truncate(&stream->text, held);
+    stream->dropped += stream->given;
 }
 
 static sluice_status give(sl_stream *stream, size_t size, sl_string *ready, sluice_error *error) {
@@ -135,6 +137,10 @@ sluice_status sl_stream_finish(sl_stream *stream, sl_string *ready, sluice_error
     drop_given(stream);
     replace_partial(stream);
     return give(stream, stream->text.size, ready, error);
+}
+
+size_t sl_stream_size(const sl_stream *stream) {
+    return stream->dropped + stream->text.size;
 }
 
 bool sl_stream_stopped(const sl_stream *stream) {

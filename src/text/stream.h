@@ -24,6 +24,9 @@ sluice_status sl_stream_push(sl_stream *stream, sl_string bytes, sl_string *read
 /* Ends the reply: `ready` receives whatever was still held back. */
 sluice_status sl_stream_finish(sl_stream *stream, sl_string *ready, sluice_error *error);
 
+/* The size of all the text so far, given out or held back. */
+size_t sl_stream_size(const sl_stream *stream);
+
 /* True once a stop string has appeared. The text before it has been given out; the string and
  * everything after it are dropped. */
 bool sl_stream_stopped(const sl_stream *stream);

@@ -32,6 +32,30 @@ sluice_status sl_utf8_check(sl_string text, const char *name, sluice_error *erro
                    (uint8_t)rest.data[0], text.size - rest.size);
 }
 
+static bool is_space(int32_t point) {
+    const utf8proc_property_t *property = utf8proc_get_property(point);
+    return property->category == UTF8PROC_CATEGORY_ZS ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_B ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_S;
+}
+
+static bool is_continuation(char byte) {
+    return ((uint8_t)byte & 0xC0) == 0x80;
+}
+
+sl_string sl_trim(sl_string text) {
+    for (sl_string rest = text; rest.size > 0 && is_space(sl_utf8_take(&rest));) text = rest;
+    while (text.size > 0) {
+        size_t start = text.size - 1;
+        while (start > 0 && is_continuation(text.data[start])) start--;
+        sl_string last = sl_slice_from(text, start);
+        if (!is_space(sl_utf8_take(&last))) break;
+        text.size = start;
+    }
+    return text.size ? text : sl_string_of("");
+}
+
 static uint64_t combining_class(int32_t point) {
     return (uint64_t)utf8proc_get_property(point)->combining_class;
 }

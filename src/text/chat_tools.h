@@ -1,0 +1,14 @@
+/* The parts of the chat templates that concern tools. Failures are left in the writer. */
+#ifndef SL_TEXT_CHAT_TOOLS_H
+#define SL_TEXT_CHAT_TOOLS_H
+
+#include "text/chat.h"
+#include "text/writer.h"
+
+/* The tools, and the instructions on calling them. */
+void sl_write_tools(sl_writer *w, sl_template template, const json_t *tools);
+
+/* False if the template cannot show the call. One that breaks off is shown as far as it goes. */
+bool sl_write_call(sl_writer *w, sl_template template, const sl_tool_call *call);
+
+#endif

@@ -1,0 +1,155 @@
+#include "text/tools.h"
+
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "text/slice.h"
+
+/* References can loop or multiply, so one question visits only so many schemas. */
+enum { MAX_VISITS = 512 };
+
+typedef struct {
+    const json_t *root;
+    int visits;
+} walk;
+
+static sl_string name_of(const json_t *tool) {
+    return sl_string_of_json(json_object_get(json_object_get(tool, "function"), "name"));
+}
+
+bool sl_is_tool_name(sl_string name) {
+    for (size_t i = 0; i < name.size; i++)
+        if ((unsigned char)name.data[i] < ' ' || strchr("<>\"\\", name.data[i])) return false;
+    return name.size > 0 && name.size <= SL_MAX_NAME_BYTES;
+}
+
+sluice_status sl_tools_check(const json_t *tools, sluice_error *error) {
+    if (tools && !json_is_array(tools))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the tools are not an array");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        if (!sl_is_tool_name(name_of(json_array_get(tools, i))))
+            return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                           "tool %zu needs a function.name of 1 to %d bytes, without angle "
+                           "brackets, quotes, backslashes or control characters",
+                           i + 1, SL_MAX_NAME_BYTES);
+    }
+    return SLUICE_OK;
+}
+
+const json_t *sl_tool_named(const json_t *tools, sl_string name) {
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *tool = json_array_get(tools, i);
+        if (sl_strings_equal(name_of(tool), name)) return json_object_get(tool, "function");
+    }
+    return NULL;
+}
+
+/* Follows one step of a JSON pointer, in which ~0 is '~' and ~1 is '/'. */
+static const json_t *step_into(const json_t *json, sl_string step) {
+    char key[SL_MAX_NAME_BYTES + 1];
+    size_t size = 0;
+    while (step.size > 0 && size < SL_MAX_NAME_BYTES) {
+        const char *byte = sl_take(&step, "~0")   ? "~"
+                           : sl_take(&step, "~1") ? "/"
+                                                  : sl_take_bytes(&step, 1).data;
+        key[size++] = *byte;
+    }
+    key[size] = '\0';
+    return json_is_array(json) ? json_array_get(json, strtoul(key, NULL, 10))
+                               : json_object_get(json, key);
+}
+
+/* What the schema's $ref points to; NULL unless that is inside the tool's own schema. */
+static const json_t *referred(const walk *w, const json_t *schema) {
+    sl_string path = sl_string_of_json(json_object_get(schema, "$ref"));
+    const json_t *json = sl_take(&path, "#") ? w->root : NULL;
+    while (json && sl_take(&path, "/"))
+        json = step_into(json, sl_take_bytes(&path, sl_before_first(path, "/").size));
+    return path.size == 0 ? json : NULL;
+}
+
+static bool visit(walk *w, const json_t *schema) {
+    return schema && w->visits++ < MAX_VISITS;
+}
+
+static unsigned kind_named(const json_t *name) {
+    static const struct {
+        const char *name;
+        unsigned kind;
+    } kinds[] = {{"string", SL_JSON_STRING},  {"number", SL_JSON_NUMBER},
+                 {"integer", SL_JSON_NUMBER}, {"boolean", SL_JSON_BOOLEAN},
+                 {"null", SL_JSON_NULL},      {"array", SL_JSON_ARRAY},
+                 {"object", SL_JSON_OBJECT}};
+    for (size_t i = 0; i < SL_COUNT(kinds); i++)
+        if (sl_string_is(sl_string_of_json(name), kinds[i].name)) return kinds[i].kind;
+    return SL_JSON_ANY;
+}
+
+static unsigned kind_of_value(const json_t *value) {
+    static const unsigned kinds[] = {
+        [JSON_OBJECT] = SL_JSON_OBJECT, [JSON_ARRAY] = SL_JSON_ARRAY,
+        [JSON_STRING] = SL_JSON_STRING, [JSON_INTEGER] = SL_JSON_NUMBER,
+        [JSON_REAL] = SL_JSON_NUMBER,   [JSON_TRUE] = SL_JSON_BOOLEAN,
+        [JSON_FALSE] = SL_JSON_BOOLEAN, [JSON_NULL] = SL_JSON_NULL};
+    return value ? kinds[json_typeof(value)] : SL_JSON_ANY;
+}
+
+static unsigned or_any(unsigned kinds) {
+    return kinds ? kinds : SL_JSON_ANY;
+}
+
+static unsigned kinds_listed(const json_t *list, unsigned (*kind_of)(const json_t *)) {
+    unsigned kinds = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) kinds |= kind_of(json_array_get(list, i));
+    return or_any(kinds);
+}
+
+static unsigned kinds_of(walk *w, const json_t *schema);
+
+static unsigned kinds_of_union(walk *w, const json_t *branches) {
+    unsigned kinds = 0;
+    for (size_t i = 0; i < json_array_size(branches) && kinds != SL_JSON_ANY; i++)
+        kinds |= kinds_of(w, json_array_get(branches, i));
+    return or_any(kinds);
+}
+
+static unsigned kinds_of(walk *w, const json_t *schema) {
+    if (!visit(w, schema)) return SL_JSON_ANY;
+    const json_t *type = json_object_get(schema, "type"), *all = json_object_get(schema, "allOf");
+    unsigned kinds = kind_named(type) & kinds_listed(type, kind_named) &
+                     kind_of_value(json_object_get(schema, "const")) &
+                     kinds_listed(json_object_get(schema, "enum"), kind_of_value);
+    kinds &= kinds_of(w, referred(w, schema));
+    kinds &= kinds_of_union(w, json_object_get(schema, "anyOf"));
+    kinds &= kinds_of_union(w, json_object_get(schema, "oneOf"));
+    for (size_t i = 0; i < json_array_size(all) && w->visits < MAX_VISITS; i++)
+        kinds &= kinds_of(w, json_array_get(all, i));
+    return json_is_true(json_object_get(schema, "nullable")) ? kinds | SL_JSON_NULL : kinds;
+}
+
+/* The kinds that any part of an object's schema gives the property; none if no part names it. */
+static unsigned kinds_of_property(walk *w, const json_t *schema, sl_string name) {
+    static const char *const compositions[] = {"allOf", "anyOf", "oneOf"};
+    if (!visit(w, schema)) return 0;
+    const json_t *own =
+        json_object_getn(json_object_get(schema, "properties"), name.data, name.size);
+    if (own) return or_any(kinds_of(w, own));
+    unsigned kinds = kinds_of_property(w, referred(w, schema), name);
+    for (size_t c = 0; c < SL_COUNT(compositions); c++) {
+        const json_t *parts = json_object_get(schema, compositions[c]);
+        for (size_t i = 0; i < json_array_size(parts) && w->visits < MAX_VISITS; i++)
+            kinds |= kinds_of_property(w, json_array_get(parts, i), name);
+    }
+    return kinds;
+}
+
+bool sl_tool_declares(const json_t *function, sl_string parameter) {
+    walk w = {.root = json_object_get(function, "parameters")};
+    return kinds_of_property(&w, w.root, parameter) != 0;
+}
+
+unsigned sl_tool_kinds(const json_t *function, sl_string parameter) {
+    walk w = {.root = json_object_get(function, "parameters")};
+    unsigned kinds = kinds_of_property(&w, w.root, parameter);
+    return kinds ? kinds : or_any(kinds_of(&w, json_object_get(w.root, "additionalProperties")));
+}

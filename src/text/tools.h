@@ -1,0 +1,37 @@
+/* What the declarations of tools say, given as in sl_conversation. */
+#ifndef SL_TEXT_TOOLS_H
+#define SL_TEXT_TOOLS_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "weights/metadata.h"
+
+/* The longest name of a tool or of a parameter. */
+enum { SL_MAX_NAME_BYTES = 256 };
+
+/* Kinds of JSON value, as a set of bits. */
+enum {
+    SL_JSON_STRING = 1,
+    SL_JSON_NUMBER = 2,
+    SL_JSON_BOOLEAN = 4,
+    SL_JSON_NULL = 8,
+    SL_JSON_ARRAY = 16,
+    SL_JSON_OBJECT = 32,
+    SL_JSON_ANY = 63
+};
+
+/* Whether a call in either form could spell this name. */
+bool sl_is_tool_name(sl_string name);
+/* Fails unless each tool has such a name. No schema is refused. */
+sluice_status sl_tools_check(const json_t *tools, sluice_error *error);
+
+/* The "function" of the tool with this name, or NULL. */
+const json_t *sl_tool_named(const json_t *tools, sl_string name);
+
+/* `function` may be NULL in these two. */
+bool sl_tool_declares(const json_t *function, sl_string parameter);
+/* What the schema lets a parameter be; SL_JSON_ANY where it does not say. */
+unsigned sl_tool_kinds(const json_t *function, sl_string parameter);
+
+#endif
