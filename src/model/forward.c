@@ -63,8 +63,11 @@ static sluice_status deliver_routing(sl_model *model, int layer, sluice_error *e
 }
 
 static void open_pass(sl_model *model, sl_row_kind kind) {
-    model->pass = (sl_pass){
-        .kind = kind, .runs = model->runs, .tokens = model->tokens, .outputs = model->outputs};
+    model->pass = (sl_pass){.kind = kind,
+                            .runs = model->runs,
+                            .tokens = model->tokens,
+                            .outputs = model->outputs,
+                            .saves = model->saves};
 }
 
 static sluice_status run_pass(sl_model *model, sluice_error *error) {
@@ -94,6 +97,12 @@ static void add_run(sl_model *model, const sl_span *span, int first, int end) {
                                               .first_row = pass->rows,
                                               .rows = end - first,
                                               .pages = span->pages};
+    for (int i = 0; i < span->save_count; i++) {
+        sl_save save = span->saves[i];
+        if (save.row >= first && save.row < end)
+            model->saves[pass->save_count++] =
+                (sl_save){pass->rows + save.row - first, save.snapshot};
+    }
     for (int i = first; i < end; i++) {
         int row = pass->rows++;
         model->tokens[row] = span->tokens[i];
@@ -149,10 +158,28 @@ static sluice_status check_span(const sl_model *model, const sl_span *span, slui
     return SLUICE_OK;
 }
 
+static sluice_status claim_saves(sl_model *model, const sl_span *span, sluice_error *error) {
+    for (int i = 0, previous = -1; i < span->save_count; previous = span->saves[i++].row) {
+        sl_save save = span->saves[i];
+        if (span->kind != SL_PROMPT || save.row <= previous || save.row >= span->count ||
+            (span->position + save.row + 1) % SL_PAGE_TOKENS)
+            return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                           "saves must follow tokens of a prompt that end pages, in order");
+        if (save.snapshot < 0 || save.snapshot >= model->limits.snapshots ||
+            model->saved[save.snapshot])
+            return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                           "snapshot %d is unknown, or saved twice in a step", save.snapshot);
+        model->saved[save.snapshot] = true;
+    }
+    return SLUICE_OK;
+}
+
 sluice_status sl_model_step(sl_model *model, sl_span *spans, int count, sluice_error *error) {
     memset(model->slot_span, 0, (size_t)model->limits.slots * sizeof(sl_span *));
+    memset(model->saved, 0, (size_t)model->limits.snapshots * sizeof *model->saved);
     for (sl_span *span = spans; span < spans + count; span++) {
         SL_TRY(check_span(model, span, error));
+        SL_TRY(claim_saves(model, span, error));
         model->slot_span[span->slot] = span;
     }
     SL_TRY(run_spans(model, SL_GENERATED, spans, count, error));

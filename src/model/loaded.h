@@ -29,6 +29,8 @@ struct sl_model {
     sl_run *runs;        /* [slots] */
     int32_t *tokens;     /* [pass_rows] */
     sl_output *outputs;  /* [pass_rows] */
+    sl_save *saves;      /* [snapshots] */
+    bool *saved;         /* [snapshots]: by a span of the current step */
     sl_span **slot_span; /* [slots]: the span of the current step in each slot */
 
     uint32_t *seen; /* [shape.tokens] */

@@ -103,6 +103,8 @@ static sluice_status check_limits(const sl_limits *limits, sluice_error *error) 
                        limits->slots, SL_MAX_SLOTS);
     if (limits->context < 1 || limits->pages < 1)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the context has no room for a token");
+    if (limits->snapshots < 0)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "the number of snapshots is negative");
     if (limits->pass_rows < limits->slots || limits->pass_rows % SL_PAGE_TOKENS)
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "a pass of %d rows must be a multiple of %d and hold %d sequences",
@@ -120,10 +122,12 @@ static sl_model *new_model(const sl_weights *weights, const sl_limits *limits) {
     model->runs = calloc((size_t)limits->slots, sizeof *model->runs);
     model->tokens = calloc((size_t)limits->pass_rows, sizeof *model->tokens);
     model->outputs = calloc((size_t)limits->pass_rows, sizeof *model->outputs);
+    model->saves = calloc((size_t)limits->snapshots + 1, sizeof *model->saves);
+    model->saved = calloc((size_t)limits->snapshots + 1, sizeof *model->saved);
     model->slot_span = calloc((size_t)limits->slots, sizeof(sl_span *));
     model->seen = calloc((size_t)weights->shape.tokens, sizeof *model->seen);
-    if (model->layers && model->runs && model->tokens && model->outputs && model->slot_span &&
-        model->seen)
+    if (model->layers && model->runs && model->tokens && model->outputs && model->saves &&
+        model->saved && model->slot_span && model->seen)
         return model;
     sl_model_free(model);
     return NULL;
@@ -157,6 +161,8 @@ void sl_model_free(sl_model *model) {
     if (model->backend) model->backend->ops->destroy(model->backend);
     free(model->seen);
     free(model->slot_span);
+    free(model->saved);
+    free(model->saves);
     free(model->outputs);
     free(model->tokens);
     free(model->runs);
@@ -164,15 +170,33 @@ void sl_model_free(sl_model *model) {
     free(model);
 }
 
+static sluice_status check_slot(const sl_model *model, int slot, sluice_error *error) {
+    if (slot >= 0 && slot < model->limits.slots) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no slot %d", slot);
+}
+
 sluice_status sl_model_begin_reply(sl_model *model, int slot, const int32_t *prompt, int count,
                                    sluice_error *error) {
-    if (slot < 0 || slot >= model->limits.slots)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no slot %d", slot);
+    return sl_model_resume_reply(model, slot, prompt, count, count, error);
+}
+
+sluice_status sl_model_resume_reply(sl_model *model, int slot, const int32_t *tokens,
+                                    int prompt_count, int count, sluice_error *error) {
+    SL_TRY(check_slot(model, slot, error));
     memset(model->seen, 0, (size_t)model->shape.tokens * sizeof *model->seen);
-    for (int i = 0; i < count; i++)
-        if (prompt[i] >= 0 && prompt[i] < model->shape.tokens)
-            model->seen[prompt[i]] = SL_SEEN_IN_PROMPT;
+    for (int i = 0; i < count; i++) {
+        if (tokens[i] < 0 || tokens[i] >= model->shape.tokens) continue;
+        uint32_t *seen = &model->seen[tokens[i]];
+        *seen = i < prompt_count ? SL_SEEN_IN_PROMPT : *seen + 1;
+    }
     return model->backend->ops->set_seen(model->backend, slot, model->seen, error);
+}
+
+sluice_status sl_model_restore(sl_model *model, int slot, int snapshot, sluice_error *error) {
+    SL_TRY(check_slot(model, slot, error));
+    if (snapshot < 0 || snapshot >= model->limits.snapshots)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no snapshot %d", snapshot);
+    return model->backend->ops->restore(model->backend, slot, snapshot, error);
 }
 
 int sl_model_launches(const sl_model *model) {

@@ -21,6 +21,10 @@ typedef struct {
     sl_row_kind kind;
     const int32_t *pages; /* the sequence's KV pages, up to position + count */
 
+    /* Of a prompt. A save's `row` is the index of a token that ends a page; they rise. */
+    const sl_save *saves;
+    int save_count;
+
     sl_logits_sink *sink;          /* or NULL */
     sl_routing_sink *routing_sink; /* or NULL; it gets every token and layer, in no set order */
     void *user;
@@ -44,14 +48,21 @@ sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops
                             sluice_error *error);
 void sl_model_free(sl_model *model);
 
-/* Advances each span's slot over its tokens. Slots are distinct. Prompts longer than a pass are
- * cut at multiples of SL_PAGE_TOKENS, so the cuts change no result. On SLUICE_ERR_ARGUMENT and
- * SLUICE_ERR_CONTEXT no slot has changed. */
+/* Advances each span's slot over its tokens. Slots and saved snapshots are distinct. Prompts longer
+ * than a pass are cut at multiples of SL_PAGE_TOKENS, so the cuts change no result. On
+ * SLUICE_ERR_ARGUMENT and SLUICE_ERR_CONTEXT no slot has changed. */
 sluice_status sl_model_step(sl_model *model, sl_span *spans, int count, sluice_error *error);
 
 /* Starts a reply in `slot`: the penalties forget the last one and learn the prompt. */
 sluice_status sl_model_begin_reply(sl_model *model, int slot, const int32_t *prompt, int count,
                                    sluice_error *error);
+
+/* The same for a reply that has got from `prompt_count` up to `count` without the slot's draws. */
+sluice_status sl_model_resume_reply(sl_model *model, int slot, const int32_t *tokens,
+                                    int prompt_count, int count, sluice_error *error);
+
+/* Gives the slot the GDN state that a span saved. Its next span begins just after that token. */
+sluice_status sl_model_restore(sl_model *model, int slot, int snapshot, sluice_error *error);
 
 /* Kernels that the latest decode launched; 0 on the CPU. */
 int sl_model_launches(const sl_model *model);

@@ -119,7 +119,8 @@ sl_model *load(const fixture *f, const sl_backend_ops *ops, int pass_rows) {
                         .context = CONTEXT,
                         .pages = SLOTS * SLOT_PAGES,
                         .pass_rows = pass_rows,
-                        .kv = f->recipe->kv};
+                        .kv = f->recipe->kv,
+                        .snapshots = SNAPSHOTS};
     sl_model *model;
     sluice_error error;
     if (sl_model_load(&f->weights, ops, &(sl_device){0}, &limits, NULL, NULL, &model, &error))

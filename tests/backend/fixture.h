@@ -13,7 +13,13 @@ enum { CONTEXT = 4096 }; /* the longest pass, and more pages than attention has 
 #define BACKEND sl_cpu_backend
 enum { CONTEXT = 384 };
 #endif
-enum { MAX_LAYERS = 2, VOCABULARY = 300, SLOTS = 6, SLOT_PAGES = CONTEXT / SL_PAGE_TOKENS };
+enum {
+    MAX_LAYERS = 2,
+    VOCABULARY = 300,
+    SLOTS = 6,
+    SNAPSHOTS = 4,
+    SLOT_PAGES = CONTEXT / SL_PAGE_TOKENS
+};
 
 /* The two kinds of attention head that every back end runs, as members of an sl_shape. */
 #define HYBRID_LAYERS                                                                              \

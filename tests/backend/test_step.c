@@ -1,6 +1,7 @@
 /* The ragged step of dense models on either back end, with random weights: what must change no
  * bit, and what must agree closely. The goldens tie the results themselves to transformers. */
 #include "backend/same_bits.h"
+#include "support/tensors.h"
 
 /* Relative L2 error of logits between different arithmetic. With 8 bits the least difference in a
  * key can change how it is rounded. */
@@ -112,6 +113,109 @@ static void a_draw_follows_the_logits_and_the_penalties(void **state) {
     free(results);
 }
 
+/* Goes on in another slot, on the first `cached` tokens of the pages of slot `text`. */
+static void assert_resumes(const fixture *f, int text, int snapshot, int cached,
+                           const result *wanted, int prompt) {
+    const int slot = SLOTS - 1;
+    int32_t pages[SLOT_PAGES];
+    for (int i = 0; i < SLOT_PAGES; i++)
+        pages[i] = f->pages[i < cached / SL_PAGE_TOKENS ? text : slot][i];
+    assert_int_equal(sl_model_restore(f->model, slot, snapshot, NULL), SLUICE_OK);
+    result *got = new_results(f, prompt + 1);
+    sl_span spans[] = {span_of(f, slot, text, SL_PROMPT, cached, prompt, got),
+                       span_of(f, slot, text, SL_GENERATED, prompt, prompt + 1, got)};
+    for (size_t i = 0; i < SL_COUNT(spans); i++) {
+        spans[i].pages = pages;
+        step(f->model, &spans[i], 1);
+    }
+    assert_same_bits("after a snapshot", got + cached, wanted + cached, prompt + 1 - cached);
+    free(got);
+}
+
+/* Saves fall inside a pass, at the end of one, at the end of a span, and behind a neighbour. */
+static void a_snapshot_resumes_with_the_same_bits(void **state) {
+    const fixture *f = *state;
+    const int page = SL_PAGE_TOKENS, prompt = 3 * page + 1;
+    result *wanted[] = {read_alone(f, f->model, 3, 0, prompt, prompt + 1),
+                        read_alone(f, f->model, 3, 1, prompt, prompt + 1)};
+    result *saving[] = {new_results(f, prompt), new_results(f, prompt), new_results(f, 5)};
+    sl_span spans[] = {span_of(f, 0, 0, SL_PROMPT, 0, prompt, saving[0]),
+                       span_of(f, 2, 2, SL_PROMPT, 0, 5, saving[2]),
+                       span_of(f, 1, 1, SL_PROMPT, 0, 2 * page, saving[1])};
+    spans[0].saves = (sl_save[]){{page - 1, 2}, {2 * page - 1, 0}, {3 * page - 1, 3}};
+    spans[0].save_count = 3;
+    spans[2].saves = (sl_save[]){{2 * page - 1, 1}};
+    spans[2].save_count = 1;
+    step(f->model, spans, SL_COUNT(spans));
+    assert_same_bits("while saving", saving[0], wanted[0], prompt);
+    for (int i = 0; i < spans[0].save_count; i++)
+        assert_resumes(f, 0, spans[0].saves[i].snapshot, (i + 1) * page, wanted[0], prompt);
+    assert_resumes(f, 1, 1, 2 * page, wanted[1], prompt);
+    assert_resumes(f, 0, 2, page, wanted[0], prompt); /* using a snapshot leaves it as it was */
+
+    spans[0] = span_of(f, 2, 2, SL_PROMPT, 0, 5, saving[2]);
+    spans[1] = spans[2];
+    spans[1].saves = (sl_save[]){{page - 1, 0}};
+    step(f->model, spans, 2);
+    assert_resumes(f, 1, 0, page, wanted[1], prompt);
+    for (size_t i = 0; i < SL_COUNT(saving); i++) free(saving[i]);
+    for (size_t i = 0; i < SL_COUNT(wanted); i++) free(wanted[i]);
+}
+
+enum { POISON = VOCABULARY - 1 }; /* in no text */
+
+/* Its embedding of POISON holds a NaN. */
+static fixture *new_poisoned_fixture(recipe *wanted) {
+    uint64_t seed = 9;
+    wanted->embedding = SL_F32;
+    fixture *f = new_fixture(wanted);
+    int hidden = wanted->shape.hidden;
+    f->weights.head =
+        (sl_stack){.count = 1, .parts = {random_tensor(&seed, SL_F16, VOCABULARY, hidden)}};
+    ((float *)f->weights.embedding.parts[0].data)[(size_t)POISON * hidden] = NAN;
+    f->model = load(f, &BACKEND, CONTEXT);
+    return f;
+}
+
+/* The prefix cache counts on the first part: a draw vouches for all the state before it. */
+static void a_nan_shows_in_the_draw_and_harms_no_other_text(void **state) {
+    recipe poisoned = *((const fixture *)*state)->recipe;
+    fixture *f = new_poisoned_fixture(&poisoned);
+    const int prompt = 70, end = prompt + 2, spoiled = 3 * SL_PAGE_TOKENS;
+    result *wanted = read_alone(f, f->model, 0, 0, prompt, end);
+    result *bad = new_results(f, spoiled), *beside = new_results(f, prompt);
+    f->tokens[1][3] = POISON;
+    sl_span spans[] = {span_of(f, 1, 1, SL_PROMPT, 0, spoiled, bad),
+                       span_of(f, 2, 0, SL_PROMPT, 0, prompt, beside)};
+    spans[0].sampling = &(sl_sampling){.top_p = 1, .repetition_penalty = 1};
+    step(f->model, spans, SL_COUNT(spans));
+    assert_int_equal(spans[0].sampled, SL_NO_TOKEN);
+    assert_same_bits("beside a NaN", beside, wanted, prompt);
+    result *after = read_alone(f, f->model, 1, 0, prompt, end);
+    assert_same_bits("in the slot and pages of a NaN", after, wanted, end);
+    free(after);
+    free(beside);
+    free(bad);
+    free(wanted);
+    free_fixture(f);
+}
+
+static void impossible_saves_are_refused(void **state) {
+    const fixture *f = *state;
+    result *results = new_results(f, 128);
+    const sl_save wrong[][2] = {{{62, 0}, {127, 1}},  {{127, 0}, {63, 1}},
+                                {{63, 0}, {191, 1}},  {{63, 1}, {127, 1}},
+                                {{63, -1}, {127, 1}}, {{63, 0}, {127, SNAPSHOTS}}};
+    for (size_t i = 0; i < SL_COUNT(wrong); i++) {
+        sl_span span = span_of(f, 0, 0, SL_PROMPT, 0, 128, results);
+        span.saves = wrong[i], span.save_count = 2;
+        assert_int_equal(sl_model_step(f->model, &span, 1, NULL), SLUICE_ERR_ARGUMENT);
+    }
+    assert_int_equal(sl_model_restore(f->model, 0, SNAPSHOTS, NULL), SLUICE_ERR_ARGUMENT);
+    assert_int_equal(sl_model_restore(f->model, SLOTS, 0, NULL), SLUICE_ERR_ARGUMENT);
+    free(results);
+}
+
 static void impossible_steps_are_refused(void **state) {
     const fixture *f = *state;
     result *results = new_results(f, CONTEXT + 1);
@@ -137,6 +241,9 @@ int main(void) {
         cmocka_unit_test(decode_agrees_with_prefill),
         cmocka_unit_test(a_prompt_continues_a_reply),
         cmocka_unit_test(a_draw_follows_the_logits_and_the_penalties),
+        cmocka_unit_test(a_snapshot_resumes_with_the_same_bits),
+        cmocka_unit_test(a_nan_shows_in_the_draw_and_harms_no_other_text),
+        cmocka_unit_test(impossible_saves_are_refused),
         cmocka_unit_test(impossible_steps_are_refused),
 #ifdef TEST_ON_GPU
         cmocka_unit_test(the_gpu_agrees_with_the_cpu),

@@ -130,6 +130,8 @@ static void lay_out(sl_cpu *cpu) {
     int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
     int fed = SL_MAX(2 * shape->ffn, shape->hidden); /* by the products of a feed-forward */
     sl_arena *scratch = &cpu->scratch;
+    cpu->save_rows = take(scratch, limits->snapshots, sizeof(int32_t));
+    cpu->save_slots = take(scratch, limits->snapshots, sizeof(int32_t));
     cpu->runs = take(scratch, rows, sizeof(sl_run *));
     cpu->rotations = take(scratch, rows, sizeof(sl_rotation));
     cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
@@ -250,6 +252,23 @@ static sluice_status read_logits(sl_backend *backend, int index, const float **l
     return SLUICE_OK;
 }
 
+/* `pools` has `values` for each layer, which its slots and snapshots share evenly. */
+static void copy_slot(const sl_cpu *cpu, float *pools, size_t values, int to, int from) {
+    size_t each = values / sl_pool_slots(&cpu->limits);
+    for (int layer = 0; layer < cpu->shape.gdn_layers; layer++, pools += values)
+        memcpy(pools + to * each, pools + from * each, each * sizeof *pools);
+}
+
+static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
+    (void)error;
+    const sl_cpu *cpu = sl_cpu_of(backend);
+    int from = cpu->limits.slots + snapshot;
+    copy_slot(cpu, cpu->gdn_state, sl_layer_state_values(&cpu->shape, &cpu->limits), slot, from);
+    copy_slot(cpu, cpu->gdn_history, sl_layer_history_values(&cpu->shape, &cpu->limits), slot,
+              from);
+    return SLUICE_OK;
+}
+
 static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error) {
     (void)error;
@@ -289,6 +308,7 @@ const sl_backend_ops sl_cpu_backend = {
     .finish = sl_cpu_finish,
     .read_logits = read_logits,
     .read_routing = sl_cpu_read_routing,
+    .restore = restore,
     .set_seen = set_seen,
     .launches = launches,
 };

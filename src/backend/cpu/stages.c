@@ -18,6 +18,10 @@ bool sl_cpu_begin(sl_backend *backend, const sl_pass *pass) {
         for (int row = 0; row < run->rows; row++) cpu->runs[run->first_row + row] = run;
     }
     cpu->starts[pass->run_count] = pass->rows;
+    for (int i = 0; i < pass->save_count; i++) {
+        cpu->save_rows[i] = pass->saves[i].row;
+        cpu->save_slots[i] = cpu->limits.slots + pass->saves[i].snapshot;
+    }
     sl_cpu_set_rotations(cpu);
     return false;
 }
@@ -79,6 +83,8 @@ void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
                           .starts = cpu->starts,
                           .slots = cpu->slots,
                           .positions = cpu->positions,
+                          .save_rows = cpu->save_rows,
+                          .save_slots = cpu->save_slots,
                           .projected = cpu->projected,
                           .projected_stride = sl_gdn_projected(&cpu->shape),
                           .convolved = cpu->convolved,

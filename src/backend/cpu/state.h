@@ -46,16 +46,17 @@ typedef struct {
     sluice_error failure; /* of a stage, for `finish` */
     /* The pass's runs, as libgdn takes them. */
     int32_t slots[SL_MAX_SLOTS], positions[SL_MAX_SLOTS], starts[SL_MAX_SLOTS + 1];
-    const sl_run **runs;      /* [rows] */
-    sl_rotation *rotations;   /* [rows] */
-    float *x;                 /* [rows][hidden]: the residual stream */
-    float *projected;         /* the latest product with `input` */
-    float *convolved;         /* [rows][channels], for an unfused mixer */
-    sl_activations input;     /* of the next product; the mixers write here */
-    float *logits;            /* [outputs][vocabulary] */
-    sl_candidate *candidates; /* [samplers][tokens] */
-    int samplers;             /* threads that may sample at once */
-    int output_count;         /* of the latest head */
+    int32_t *save_rows, *save_slots; /* [snapshots] */
+    const sl_run **runs;             /* [rows] */
+    sl_rotation *rotations;          /* [rows] */
+    float *x;                        /* [rows][hidden]: the residual stream */
+    float *projected;                /* the latest product with `input` */
+    float *convolved;                /* [rows][channels], for an unfused mixer */
+    sl_activations input;            /* of the next product; the mixers write here */
+    float *logits;                   /* [outputs][vocabulary] */
+    sl_candidate *candidates;        /* [samplers][tokens] */
+    int samplers;                    /* threads that may sample at once */
+    int output_count;                /* of the latest head */
     int32_t sampled[SL_MAX_SLOTS];
     sl_expert_scratch experts;
 } sl_cpu;
