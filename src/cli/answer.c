@@ -77,7 +77,7 @@ static sluice_status report(const reply *answer, uint64_t seed, sluice_error *er
                                 "prompt_tokens_per_second", prompt_rate, "decode_seconds",
                                 decode_seconds, "decode_tokens_per_second", decode_rate);
     const char *text = answer->text.data ? answer->text.data : "";
-    return sl_print_json(
+    return sl_print_result(
         json_pack("{s:s%, s:o, s:s, s:i, s:i, s:I, s:o}", "text", text, answer->text.size, "tokens",
                   sl_json_of_tokens(tokens->ids, tokens->count), "finish",
                   FINISHES[answer->last.finish].name, "prompt_tokens", read, "cached_tokens",

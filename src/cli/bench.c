@@ -273,7 +273,7 @@ static sluice_status measure(bench *run, sluice_engine *engine, const sl_common 
     for (size_t i = 0; i < run->case_count; i++) SL_TRY(measure_case(run, &run->cases[i], error));
     sl_hide_progress();
     SL_TRY(measure_memory(run, &engine->target, error));
-    if (settings.json) return sl_print_json(bench_json(run, engine), error);
+    if (settings.json) return sl_print_result(bench_json(run, engine), error);
     print_table(run, engine);
     return SLUICE_OK;
 }

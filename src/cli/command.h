@@ -19,8 +19,8 @@ typedef struct {
     sluice_status (*run)(const sl_common *common, sluice_error *error);
 } sl_command;
 
-extern const sl_command sl_run_command, sl_bench_command, sl_score_command, sl_inspect_command,
-    sl_tokenize_command;
+extern const sl_command sl_run_command, sl_serve_command, sl_bench_command, sl_score_command,
+    sl_inspect_command, sl_tokenize_command;
 
 /* The rows of --think and --no-think, which set an int to a sluice_thinking. */
 #define SL_THINK_OPTION(target)                                                                    \

@@ -150,7 +150,7 @@ static sluice_status inspect_with(sluice_engine *engine, const sl_common *common
     if (status != SLUICE_OK && !(status == SLUICE_ERR_MEMORY && engine->plan.limits.context))
         return status;
     bool fits = status == SLUICE_OK;
-    if (settings.json) return sl_print_json(report_json(engine, fits), error);
+    if (settings.json) return sl_print_result(report_json(engine, fits), error);
     print_report(engine, fits ? NULL : error->message);
     return SLUICE_OK;
 }

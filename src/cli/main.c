@@ -11,7 +11,8 @@
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 128 + SIGINT };
 
-static const sl_command *const COMMANDS[] = {&sl_run_command, &sl_bench_command, &sl_score_command,
+static const sl_command *const COMMANDS[] = {&sl_run_command,     &sl_serve_command,
+                                             &sl_bench_command,   &sl_score_command,
                                              &sl_inspect_command, &sl_tokenize_command};
 
 static const char ABOUT_MODEL[] =

@@ -71,7 +71,7 @@ sluice_status sl_print_text(const char *text, size_t size, sluice_error *error) 
     return sl_flush(error);
 }
 
-sluice_status sl_print_json(json_t *json, sluice_error *error) {
+sluice_status sl_print_result(json_t *json, sluice_error *error) {
     char *text = json ? json_dumps(json, JSON_REAL_PRECISION(JSON_DIGITS)) : NULL;
     json_decref(json);
     if (!text) return sl_fail(error, SLUICE_ERR_MEMORY, "the result cannot be written as JSON");

@@ -14,7 +14,7 @@ sluice_status sl_flush(sluice_error *error);
 sluice_status sl_print_text(const char *text, size_t size, sluice_error *error);
 
 /* Prints `json` on one line and releases it. NULL stands for a failure to build it. */
-sluice_status sl_print_json(json_t *json, sluice_error *error);
+sluice_status sl_print_result(json_t *json, sluice_error *error);
 
 /* NULL when out of memory. */
 json_t *sl_json_of_tokens(const int32_t *ids, size_t count);

@@ -181,7 +181,7 @@ static sluice_status report(const scorer *score, sluice_error *error) {
     if (settings.reference_file)
         json_object_update_new(json, json_pack("{s:f, s:f, s:f}", "mean_kl", mean, "max_kl",
                                                score->max_divergence, "top1_agreement", agreement));
-    return sl_print_json(json, error);
+    return sl_print_result(json, error);
 }
 
 static bool same_file(const char *path, const char *other_path) {

@@ -41,6 +41,7 @@ typedef struct {
     int reasoning_budget; /* tokens, after which the thinking block is closed for the model */
     bool ignore_end;
     bool ignore_calls; /* the prompt shows the tools, but nothing in the reply is a call */
+    bool single_call;  /* the reply ends with its first call */
     bool logprobs;
     int top_logprobs; /* at most SL_MAX_TOP_LOGPROBS */
     bool stream;

@@ -1,0 +1,59 @@
+#include "server/prepare.h"
+
+static sluice_status render(const sl_chat *chat, const sl_conversation *conversation, sl_job *job,
+                            sl_opening *opening, sluice_error *error) {
+    sl_prompt prompt = {0};
+    sluice_status status = sl_chat_render(chat, conversation, &prompt, error);
+    job->prompt = prompt.tokens;
+    job->boundaries = prompt.boundaries;
+    *opening = prompt.opening;
+    prompt.tokens = prompt.boundaries = (sl_tokens){0};
+    sl_prompt_free(&prompt);
+    return status;
+}
+
+static sluice_status make_prompt(const sl_checkpoint *checkpoint, const sl_request *request,
+                                 sl_job *job, sl_opening *opening, sluice_error *error) {
+    *opening = SL_OPENING_RAW;
+    if (request->input == SL_INPUT_CONVERSATION)
+        return render(&checkpoint->chat, &request->conversation, job, opening, error);
+    if (request->input == SL_INPUT_TEXT)
+        return sl_tokenizer_encode(checkpoint->tokenizer, request->text, SL_MARKERS_AS_TOKENS,
+                                   &job->prompt, error);
+    SL_TRY(sl_check_tokens(checkpoint, request->tokens, request->token_count, error));
+    for (size_t i = 0; i < request->token_count; i++)
+        SL_TRY(sl_tokens_append(&job->prompt, request->tokens[i], error));
+    return SLUICE_OK;
+}
+
+/* The job has the stop strings so as to end on the very token, and the parser to cut the text. */
+static sluice_status take_settings(const sl_request *request, sl_job *job, sluice_error *error) {
+    job->max_tokens = request->max_tokens;
+    job->ignore_end = request->ignore_end;
+    job->logprobs = request->logprobs;
+    job->top_logprobs = request->top_logprobs;
+    if (request->stop_count)
+        SL_TRY(sl_stream_open(request->stops, request->stop_count, &job->stream, error));
+    return sl_sampling_from(&request->sampling, &job->sampling, error);
+}
+
+sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_piece_sink *sink,
+                         void *context, sl_job *job, sl_reply_parser **parser,
+                         sluice_error *error) {
+    const sl_checkpoint *checkpoint = served->checkpoint;
+    sl_reply_parser_options options = {
+        .tokenizer = checkpoint->tokenizer,
+        .tools = request->ignore_calls ? NULL : request->conversation.tools,
+        .stops = request->stops,
+        .stop_count = request->stop_count,
+        .sink = sink,
+        .context = context,
+    };
+    SL_TRY(take_settings(request, job, error));
+    SL_TRY(make_prompt(checkpoint, request, job, &options.opening, error));
+    if (!job->prompt.count) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the prompt is empty");
+    SL_TRY(sl_job_fits(job, served->context, error));
+    if (request->limits_reasoning)
+        SL_TRY(sl_job_limit_reasoning(checkpoint, job, request->reasoning_budget, error));
+    return sl_reply_parser_open(&options, parser, error);
+}
