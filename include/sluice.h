@@ -2,6 +2,7 @@
  *
  * An engine is a model loaded on a device. A sequence is one text or conversation on an engine:
  * give it a prompt, then pull the reply from it a piece at a time. To cancel, stop pulling.
+ * A scheduler is for many requests: it runs them in batches, and reuses what their prompts share.
  *
  * Structs:  set `size` to sizeof the struct and zero what you do not use. Later versions only add
  *           members at the end, so a program keeps working with a newer library. A member that an
@@ -9,7 +10,8 @@
  * Errors:   a call that fails returns its status and fills `error`, which may be NULL. The
  *           library never prints and never exits.
  * Memory:   what a call is given is needed only until it returns.
- * Threads:  calls on one engine and its sequences must not overlap. Engines are independent.
+ * Threads:  calls on one engine, its sequences and its scheduler must not overlap. Engines are
+ *           independent.
  * Text:     UTF-8. */
 #ifndef SLUICE_H
 #define SLUICE_H
@@ -181,6 +183,7 @@ typedef struct {
     int32_t token;    /* the token drawn, an end token too; -1 when the piece has none */
     int prompt_read, prompt_tokens; /* progress through this request's prompt */
     sluice_finish finish;           /* other than SLUICE_UNFINISHED on a reply's last piece */
+    int64_t prompt_cached;          /* tokens of the prompt that a scheduler did not have to read */
 } sluice_piece;
 
 /* Does one short step, reading part of the prompt or drawing a token, and fills `piece`, whose
@@ -188,6 +191,43 @@ typedef struct {
  * sequence empty. */
 SLUICE_API sluice_status sluice_next(sluice_sequence *sequence, sluice_piece *piece,
                                      sluice_error *error);
+
+/* Schedulers */
+
+typedef struct sluice_scheduler sluice_scheduler;
+
+/* Loads a model as sluice_open does, for up to `sequences` requests at a time. */
+SLUICE_API sluice_status sluice_scheduler_open(const char *path, const sluice_options *options,
+                                               sluice_scheduler **scheduler, sluice_error *error);
+
+/* Cancels the requests that are left. NULL is allowed. */
+SLUICE_API void sluice_scheduler_close(sluice_scheduler *scheduler);
+
+/* For sluice_context, sluice_tokenize and sluice_default_sampling. It opens no sequences, and
+ * closes with the scheduler. */
+SLUICE_API sluice_engine *sluice_scheduler_engine(sluice_scheduler *scheduler);
+
+/* Gets a piece for each token of a reply. A request's last call has either a `finish`, or a
+ * `failure` (otherwise NULL) and an empty piece. It may not submit, cancel, step or close. */
+typedef void sluice_receiver(void *user, const sluice_piece *piece, const sluice_error *failure);
+
+/* Queues a request, whose prompt is a whole conversation or text. Its reply is the one that it
+ * would get alone, whatever else runs or is cached. `ticket` may be NULL. SLUICE_ERR_BUSY when
+ * the queue is full; the receiver of a refused request is never called. */
+SLUICE_API sluice_status sluice_submit(sluice_scheduler *scheduler, const sluice_request *request,
+                                       sluice_receiver *receive, void *user, uint64_t *ticket,
+                                       sluice_error *error);
+
+/* Ends a request at once with SLUICE_ERR_CANCELLED, unless it has ended already. */
+SLUICE_API sluice_status sluice_cancel(sluice_scheduler *scheduler, uint64_t ticket,
+                                       sluice_error *error);
+
+/* Whether any request has yet to end. */
+SLUICE_API bool sluice_busy(const sluice_scheduler *scheduler);
+
+/* Draws a token for each reply in progress, and reads a part of the waiting prompts. A request's
+ * own failure goes only to its receiver; the device's also ends the step. */
+SLUICE_API sluice_status sluice_step(sluice_scheduler *scheduler, sluice_error *error);
 
 #ifdef __cplusplus
 }

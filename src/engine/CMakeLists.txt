@@ -1,5 +1,9 @@
-add_library(sluice STATIC checkpoint.c device.c engine.c pages.c plan.c reply.c request.c
-                          sampling.c sequence.c sized.c)
+include(${PROJECT_SOURCE_DIR}/cmake/simd.cmake)
+add_library(sluice STATIC
+            admission.c cache.c checkpoint.c device.c drawing.c engine.c job.c pace.c pages.c plan.c
+            plan_shared.c reading.c reply.c request.c sampling.c scheduler.c sequence.c sized.c
+            submit.c task.c)
+sluice_simd_sources(sluice logprobs.c)
 target_compile_definitions(sluice PRIVATE SLUICE_VERSION_TEXT="${PROJECT_VERSION}")
 target_include_directories(sluice INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(sluice PUBLIC sluice_text sluice_model sluice_backend sluice_weights

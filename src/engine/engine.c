@@ -22,29 +22,41 @@ static void log_line(const sluice_options *options, const char *line) {
 
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
-    const sl_checkpoint *checkpoint = &engine->checkpoint;
+    const sl_weights *weights = &engine->checkpoint.weights;
     const sl_target *target = &engine->target;
     if (target->avoided.status != SLUICE_OK) log_line(options, target->avoided.message);
-    SL_TRY(sl_plan_make(&checkpoint->weights, target, options, demand, &engine->plan, error));
-    log_line(options, checkpoint->chat.warning);
-    log_line(options, checkpoint->sampling.warning);
+    SL_TRY(engine->is_shared
+               ? sl_plan_shared(weights, target, options, &engine->plan, error)
+               : sl_plan_make(weights, target, options, demand, &engine->plan, error));
+    log_line(options, engine->checkpoint.chat.warning);
+    log_line(options, engine->checkpoint.sampling.warning);
     return SLUICE_OK;
 }
 
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    const sl_limits *limits = &engine->plan.limits;
     sl_target *target = &engine->target;
-    SL_TRY(sl_target_choose(options, &engine->checkpoint.weights.shape, target, error));
+    SL_TRY(sl_target_choose(options, &weights->shape, target, error));
     SL_TRY(sl_engine_plan(engine, options, demand, error));
     char line[sizeof target->info.name + sizeof ": " + sizeof(sl_phrase)];
     (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
                    sl_plan_phrase(&engine->plan).text);
     log_line(options, line);
 
-    SL_TRY(sl_page_pool_init(&engine->pages, engine->plan.limits.pages, error));
-    return sl_model_load(&engine->checkpoint.weights, target->ops, &target->device,
-                         &engine->plan.limits, options->progress, options->user, &engine->model,
-                         error);
+    if (engine->is_shared)
+        log_line(options, sl_sharing_phrase(&weights->shape, limits).text);
+    else
+        SL_TRY(sl_page_pool_init(&engine->pages, limits->pages, error));
+    return sl_model_load(weights, target->ops, &target->device, limits, options->progress,
+                         options->user, &engine->model, error);
+}
+
+sluice_status sl_engine_load_shared(sluice_engine *engine, const sluice_options *options,
+                                    sluice_error *error) {
+    engine->is_shared = true;
+    return sl_engine_load(engine, options, sl_usual_demand(), error);
 }
 
 sluice_status sluice_open(const char *path, const sluice_options *options, sluice_engine **engine,

@@ -12,6 +12,7 @@ struct sluice_engine {
     sl_target target;
     sl_plan plan;
     sl_model *model;
+    bool is_shared; /* a scheduler has its slots and pages, so it opens no sequences */
     sl_page_pool pages;
     sluice_sequence *slots[SL_MAX_SLOTS]; /* NULL where free */
 };

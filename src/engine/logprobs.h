@@ -2,6 +2,8 @@
 #ifndef SL_ENGINE_LOGPROBS_H
 #define SL_ENGINE_LOGPROBS_H
 
+#include "base/simd_sets.h"
+
 #include <stdint.h>
 
 enum { SL_MAX_TOP_LOGPROBS = 20 };
@@ -18,7 +20,14 @@ typedef struct {
 } sl_logprobs;
 
 /* The `count` logits are finite. */
-void sl_logprobs_of(const float *logits, int count, int32_t chosen, int top_count,
-                    sl_logprobs *logprobs);
+typedef void sl_logprobs_kernel(const float *logits, int count, int32_t chosen, int top_count,
+                                sl_logprobs *logprobs);
+
+sl_logprobs_kernel sl_logprobs_portable, sl_logprobs_avx2, sl_logprobs_avx512;
+
+static inline sl_logprobs_kernel *sl_logprobs_for(sl_simd_set set) {
+    static sl_logprobs_kernel *const kernels[SL_SIMD_SET_COUNT] = {SL_SIMD_COPIES(sl_logprobs)};
+    return kernels[set];
+}
 
 #endif

@@ -9,7 +9,7 @@ sluice_status sl_page_pool_init(sl_page_pool *pool, int pages, sluice_error *err
     *pool = (sl_page_pool){.free = calloc((size_t)pages, sizeof *pool->free)};
     if (!pool->free) return sl_out_of_memory(error);
     /* Low pages go out first, so that a lone sequence lies in one piece of memory. */
-    for (int page = pages - 1; page >= 0; page--) pool->free[pool->free_count++] = page;
+    for (int page = pages - 1; page >= 0; page--) sl_page_return(pool, page);
     return SLUICE_OK;
 }
 
@@ -26,5 +26,5 @@ bool sl_pages_cover(sl_page_pool *pool, sl_page_list *list, int tokens) {
 }
 
 void sl_pages_release(sl_page_pool *pool, sl_page_list *list) {
-    while (list->count > 0) pool->free[pool->free_count++] = list->ids[--list->count];
+    while (list->count > 0) sl_page_return(pool, list->ids[--list->count]);
 }

@@ -22,6 +22,10 @@ void sl_page_pool_free(sl_page_pool *pool);
  * and takes none. */
 bool sl_pages_cover(sl_page_pool *pool, sl_page_list *list, int tokens);
 
+static inline void sl_page_return(sl_page_pool *pool, int32_t page) {
+    pool->free[pool->free_count++] = page;
+}
+
 /* Returns all of the list's pages to the pool. */
 void sl_pages_release(sl_page_pool *pool, sl_page_list *list);
 

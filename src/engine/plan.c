@@ -1,6 +1,6 @@
 #include "engine/plan.h"
 
-#include "base/sizes.h"
+#include "engine/plan_parts.h"
 #include "model/model.h"
 
 #include <stdio.h>
@@ -32,10 +32,9 @@ sl_phrase sl_plan_phrase(const sl_plan *plan) {
     return phrase;
 }
 
-static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int slots,
-                        sl_kv_type kv, int context) {
+sl_limits sl_limits_for(const sl_target *target, int slots, sl_kv_type kv, int context) {
     int pass_rows = SL_MAX(SL_MIN(target->ops->pass_rows, context), slots);
-    sl_limits limits = {
+    return (sl_limits){
         .slots = slots,
         .context = context,
         /* Every further sequence may leave most of a page unused. */
@@ -43,7 +42,15 @@ static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int 
         .pass_rows = SL_ROUND_UP(pass_rows, SL_PAGE_TOKENS),
         .kv = kv,
     };
+}
+
+sl_plan sl_plan_for(const sl_weights *weights, const sl_target *target, sl_limits limits) {
     return (sl_plan){limits, sl_model_plan(weights, target->ops, &target->device, &limits)};
+}
+
+static sl_plan plan_for(const sl_weights *weights, const sl_target *target, int slots,
+                        sl_kv_type kv, int context) {
+    return sl_plan_for(weights, target, sl_limits_for(target, slots, kv, context));
 }
 
 static bool fits(const sl_plan *plan, const sl_target *target) {
@@ -68,19 +75,17 @@ static sl_plan lowered(const sl_weights *weights, const sl_target *target, sl_pl
     return plan_for(weights, target, limits->slots, limits->kv, SL_MAX(low * CONTEXT_STEP, least));
 }
 
-static int longest_allowed(const sl_weights *weights) {
-    return SL_MIN(weights->trained_context, SL_MAX_CONTEXT);
-}
-
 int sl_longest_context(const sl_weights *weights, const sl_target *target, int slots,
                        sl_kv_type kv) {
-    sl_plan plan = plan_for(weights, target, slots, kv, longest_allowed(weights));
+    sl_plan plan = plan_for(weights, target, slots, kv, sl_longest_allowed(weights));
     plan = lowered(weights, target, plan, CONTEXT_STEP);
     return fits(&plan, target) ? plan.limits.context : 0;
 }
 
 static sl_phrase remedy_for(const sl_weights *weights, const sl_target *target,
                             const sl_limits *limits) {
+    sl_plan plain = plan_for(weights, target, limits->slots, limits->kv, limits->context);
+    if (fits(&plain, target)) return (sl_phrase){"ask for a smaller pool or fewer snapshots"};
     int context = sl_longest_context(weights, target, limits->slots, limits->kv);
     sl_plan narrow = plan_for(weights, target, limits->slots, SL_KV_8, limits->context);
     bool narrow_fits = fits(&narrow, target);
@@ -94,8 +99,9 @@ static sl_phrase remedy_for(const sl_weights *weights, const sl_target *target,
     return remedy;
 }
 
-static sluice_status refuse(const sl_weights *weights, const sl_target *target, const sl_plan *plan,
+sluice_status sl_plan_check(const sl_weights *weights, const sl_target *target, const sl_plan *plan,
                             sluice_error *error) {
+    if (fits(plan, target)) return SLUICE_OK;
     return sl_fail(error, SLUICE_ERR_MEMORY,
                    "too little memory: the model needs %s and %s to spare, but %s has %s free; %s",
                    sl_plan_phrase(plan).text, sl_bytes_phrase(SL_PLAN_HEADROOM).text,
@@ -103,8 +109,9 @@ static sluice_status refuse(const sl_weights *weights, const sl_target *target, 
                    remedy_for(weights, target, &plan->limits).text);
 }
 
-static sluice_status check_wishes(const sluice_options *options, sl_demand demand, int longest,
-                                  sluice_error *error) {
+sluice_status sl_check_wishes(const sl_weights *weights, const sluice_options *options,
+                              sl_demand demand, sluice_error *error) {
+    int longest = sl_longest_allowed(weights);
     if (options->sequences < 0 || options->sequences > SL_MAX_SLOTS)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "%d sequences were asked for; the limit is %d",
                        options->sequences, SL_MAX_SLOTS);
@@ -130,16 +137,17 @@ static sluice_status check_wishes(const sluice_options *options, sl_demand deman
 sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
                            const sluice_options *options, sl_demand demand, sl_plan *plan,
                            sluice_error *error) {
-    int longest = longest_allowed(weights);
-    SL_TRY(check_wishes(options, demand, longest, error));
+    SL_TRY(sl_check_wishes(weights, options, demand, error));
+    if (options->pool_tokens || options->snapshot_bytes > 0)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "only a scheduler has a pool and snapshots");
     int slots = SL_MAX(options->sequences, 1);
-    sl_kv_type kv = options->kv_bits == sl_kv_bits(SL_KV_8) ? SL_KV_8 : SL_KV_16;
+    sl_kv_type kv = sl_kv_type_of(options);
     if (options->context) {
         *plan = plan_for(weights, target, slots, kv, options->context);
     } else {
-        int preferred = (int)SL_MIN(demand.preferred, (size_t)longest);
+        int preferred = (int)SL_MIN(demand.preferred, (size_t)sl_longest_allowed(weights));
         *plan = lowered(weights, target, plan_for(weights, target, slots, kv, preferred),
                         SL_MAX((int)demand.least, CONTEXT_STEP));
     }
-    return fits(plan, target) ? SLUICE_OK : refuse(weights, target, plan, error);
+    return sl_plan_check(weights, target, plan, error);
 }

@@ -37,6 +37,11 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
                            const sluice_options *options, sl_demand demand, sl_plan *plan,
                            sluice_error *error);
 
+/* The same for a scheduler. It also follows `pool_tokens` and `snapshot_bytes`, and whatever is 0
+ * gets what suits the device and its free memory. */
+sluice_status sl_plan_shared(const sl_weights *weights, const sl_target *target,
+                             const sluice_options *options, sl_plan *plan, sluice_error *error);
+
 /* The longest context that model and memory allow; 0 when not even a short one fits. */
 int sl_longest_context(const sl_weights *weights, const sl_target *target, int slots,
                        sl_kv_type kv);
@@ -55,5 +60,8 @@ sl_phrase sl_bytes_phrase(size_t bytes);
 
 /* "6.40 GiB for a context of 32768 (weights 5.29 GiB, ...)" */
 sl_phrase sl_plan_phrase(const sl_plan *plan);
+
+/* "32 sequences at once, with a pool of 1048576 tokens and 256 snapshots (...)" */
+sl_phrase sl_sharing_phrase(const sl_shape *shape, const sl_limits *limits);
 
 #endif

@@ -36,41 +36,21 @@ sluice_status sluice_prompt(sluice_sequence *sequence, const sluice_request *req
     return SLUICE_OK;
 }
 
-/* Keeps a token that is not the end, and says whether there may be another. */
-static sluice_finish keep_token(sluice_sequence *sequence, int32_t token) {
-    const sl_job *job = &sequence->reply.job;
-    bool kept = sl_sequence_append(sequence, &token, 1, NULL) == SLUICE_OK;
-    if (sl_stream_stopped(job->stream)) return SLUICE_FINISH_STOP;
-    if (++sequence->reply.drawn == job->max_tokens) return SLUICE_FINISH_LENGTH;
-    if (!kept || sequence->count == sluice_context(sequence->engine)) return SLUICE_FINISH_CONTEXT;
-    return SLUICE_UNFINISHED;
-}
-
-/* Turns the piece's token into its text and its `finish`. */
+/* Turns the piece's token into its text and its `finish`, and keeps it unless it is the end. */
 static sluice_status take_token(sluice_sequence *sequence, sluice_piece *piece,
                                 sluice_error *error) {
-    const sl_tokenizer *tokenizer = sequence->engine->checkpoint.tokenizer;
+    const sl_checkpoint *checkpoint = &sequence->engine->checkpoint;
     const sl_job *job = &sequence->reply.job;
     sl_buffer *text = &sequence->reply.text;
     if (piece->token == SL_NO_TOKEN)
-        return sl_not_finite(&sequence->engine->checkpoint, (size_t)sequence->position - 1, error);
+        return sl_not_finite(checkpoint, (size_t)sequence->position - 1, error);
 
-    sl_string ready;
-    sl_buffer_truncate(text, 0);
-    if (!job->ignore_end && sl_tokenizer_ends_reply(tokenizer, piece->token)) {
-        piece->finish = SLUICE_FINISH_END;
-    } else {
-        sl_string bytes = sl_tokenizer_bytes(tokenizer, piece->token);
-        SL_TRY(sl_stream_push(job->stream, bytes, &ready, error));
-        sl_buffer_append(text, ready.data, ready.size);
-        piece->finish = keep_token(sequence, piece->token);
-    }
-    if (piece->finish != SLUICE_UNFINISHED) {
-        SL_TRY(sl_stream_finish(job->stream, &ready, error));
-        sl_buffer_append(text, ready.data, ready.size);
-        sequence->reply.active = false;
-    }
-    if (text->failed) return sl_out_of_memory(error);
+    bool kept = !sl_job_ends_at(checkpoint, job, piece->token) &&
+                sl_sequence_append(sequence, &piece->token, 1, NULL) == SLUICE_OK;
+    bool has_room = kept && sequence->count < sluice_context(sequence->engine);
+    SL_TRY(sl_job_take_token(checkpoint, job, piece->token, ++sequence->reply.drawn, has_room, text,
+                             &piece->finish, error));
+    sequence->reply.active = piece->finish == SLUICE_UNFINISHED;
     piece->text = text->data;
     piece->length = text->size;
     return SLUICE_OK;

@@ -86,7 +86,8 @@ static sluice_status take_messages(const sl_chat *chat, const sluice_request *re
     sl_prompt prompt = {0};
     sluice_status status = render(chat, request, continues, messages, &prompt, error);
     job->prompt = prompt.tokens;
-    prompt.tokens = (sl_tokens){0};
+    job->boundaries = prompt.boundaries;
+    prompt.tokens = prompt.boundaries = (sl_tokens){0};
     sl_prompt_free(&prompt);
     free(messages);
     return status;
@@ -150,6 +151,8 @@ sluice_status sl_job_make(const sl_checkpoint *checkpoint, const sluice_request 
 
 void sl_job_free(sl_job *job) {
     sl_tokens_free(&job->prompt);
+    sl_tokens_free(&job->boundaries);
+    sl_tokens_free(&job->reasoning.closing);
     sl_stream_close(job->stream);
     *job = (sl_job){0};
 }

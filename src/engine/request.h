@@ -41,6 +41,17 @@ sluice_status sl_job_limit_reasoning(const sl_checkpoint *checkpoint, sl_job *jo
 /* SLUICE_ERR_CONTEXT, with both counts, unless the prompt leaves room for a token of reply. */
 sluice_status sl_job_fits(const sl_job *job, int context, sluice_error *error);
 
+static inline bool sl_job_ends_at(const sl_checkpoint *checkpoint, const sl_job *job,
+                                  int32_t token) {
+    return !job->ignore_end && sl_tokenizer_ends_reply(checkpoint->tokenizer, token);
+}
+
+/* Takes the reply's token number `drawn`, from 1: replaces `text` with what has become final, and
+ * says whether the reply ends here. `has_room` is for another token. */
+sluice_status sl_job_take_token(const sl_checkpoint *checkpoint, const sl_job *job, int32_t token,
+                                int drawn, bool has_room, sl_buffer *text, sluice_finish *finish,
+                                sluice_error *error);
+
 /* Fails for the first id that is no token of the model. */
 sluice_status sl_check_tokens(const sl_checkpoint *checkpoint, const int32_t *ids, size_t count,
                               sluice_error *error);

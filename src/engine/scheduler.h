@@ -33,11 +33,11 @@ typedef struct {
     int prompt_tokens;
     int cached;  /* tokens that need not be read */
     int matched; /* tokens in common with the nearest cached prompt */
-    int message; /* how many of the job's boundaries are at or before `matched` */
+    int turn;    /* of the rendered chat, from 1, that `matched` falls in; 0 without boundaries */
     sl_miss miss;
 } sl_reuse;
 
-/* For the log: "1984 of 2311 tokens cached; diverged at token 2040, in message 7" */
+/* For the log: "1984 of 2311 tokens cached; diverged at token 2040, in turn 7" */
 sl_phrase sl_reuse_phrase(const sl_reuse *reuse);
 
 /* Valid during the callback. */

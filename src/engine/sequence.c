@@ -10,6 +10,8 @@ sluice_status sluice_sequence_open(sluice_engine *engine, sluice_sequence **sequ
     if (sequence) *sequence = NULL;
     if (!engine || !sequence)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "engine or sequence is NULL");
+    if (engine->is_shared)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "a scheduler's engine opens no sequences");
     const sl_limits *limits = &engine->plan.limits;
     int slot = 0;
     while (slot < limits->slots && engine->slots[slot]) slot++;

@@ -1,0 +1,123 @@
+/* The inside of a scheduler. A task is a job from its submission to its end: admission.c gives it
+ * a slot and pages, reading.c reads its prompt, and drawing.c makes its reply. */
+#ifndef SL_ENGINE_TASK_H
+#define SL_ENGINE_TASK_H
+
+#include "engine/cache.h"
+#include "engine/pace.h"
+#include "engine/scheduler.h"
+
+typedef struct {
+    uint64_t ticket; /* rises with the time of submission */
+    sl_job job;      /* the reply's tokens are appended to its `prompt` */
+    sl_listener listener;
+    int prompt_count;
+    bool started;
+    int cached_tokens; /* when it first started */
+    int drawn;
+
+    /* While it waits: it shares `shared_pages` with a prompt that is being read. */
+    uint64_t leader;
+    int shared_pages;
+
+    /* While it runs. A task that was set aside starts again from what the cache still has. */
+    int slot; /* or SL_NONE */
+    sl_holding holding;
+    int position;        /* the tokens before it have been through the model */
+    bool history_is_set; /* the slot's penalties know the tokens up to the next draw */
+
+    bool *snapshot_after; /* by number of pages: where the prompt is likely to be resumed */
+    int saved_pages;      /* up to its latest lasting snapshot */
+    int passed_over;      /* passes in a row that read none of it */
+
+    struct {
+        bool open;
+        int spent, forced; /* tokens of reasoning, and of the job's `closing` */
+    } reasoning;
+    sl_logprobs logprobs; /* of the latest draw */
+} sl_task;
+
+/* Oldest first. */
+typedef struct {
+    sl_task **items;
+    int count;
+} sl_task_list;
+
+/* A task's part in the step at hand. */
+typedef struct {
+    sl_task *task;
+    const sl_span *span;
+    int tokens; /* in the vocabulary */
+} sl_share;
+
+struct sl_scheduler {
+    sluice_engine *engine;
+    sl_scheduler_options options; /* with the defaults filled in */
+    sl_cache *cache;
+    sl_task_list waiting, running;
+    bool slot_is_taken[SL_MAX_SLOTS];
+    uint64_t last_ticket;
+
+    sl_span spans[SL_MAX_SLOTS];
+    sl_share shares[SL_MAX_SLOTS];
+    int span_count;
+    sl_save *saves; /* [snapshots]: the spans' */
+    int save_count;
+    sl_buffer text; /* of the latest token */
+
+    sl_pace pace;
+    sl_scheduler_counts counts; /* only those since the start */
+};
+
+static inline const sl_limits *sl_limits_of(const sl_scheduler *scheduler) {
+    return &scheduler->engine->plan.limits;
+}
+
+static inline int sl_task_length(const sl_task *task) {
+    return (int)task->job.prompt.count;
+}
+
+static inline bool sl_task_is_reading(const sl_task *task) {
+    return task->position < task->prompt_count;
+}
+
+/* The pages of the prompt that can be cached: all but the one with its last token. */
+static inline int sl_task_cacheable(const sl_task *task) {
+    return (task->prompt_count - 1) / SL_PAGE_TOKENS;
+}
+
+/* task.c */
+
+/* Takes over the job, and queues it. */
+sluice_status sl_task_add(sl_scheduler *scheduler, sl_job *job, const sl_listener *listener,
+                          sluice_error *error);
+/* From waiting to running, in a free slot, and back. */
+void sl_task_seat(sl_scheduler *scheduler, sl_task *task);
+void sl_task_unseat(sl_scheduler *scheduler, sl_task *task);
+/* Both tell the listener and free the task. */
+void sl_task_finish(sl_scheduler *scheduler, sl_task *task, sluice_finish finish);
+void sl_task_fail(sl_scheduler *scheduler, sl_task *task, const sluice_error *failure);
+
+/* admission.c */
+
+/* Starts waiting tasks, in order, while there are slots and pages for them. */
+sluice_status sl_admit(sl_scheduler *scheduler, sluice_error *error);
+/* Gives each running task a page for its next token, at the cost of the youngest if need be. */
+void sl_make_room(sl_scheduler *scheduler);
+
+/* reading.c */
+
+/* One pass of prompts. If it is `hurried`, it aims to take no more than `seconds`. */
+sluice_status sl_read_prompts(sl_scheduler *scheduler, bool hurried, double seconds,
+                              sluice_error *error);
+
+/* drawing.c */
+
+/* Adds a span of the task's next `count` tokens to the step. */
+sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, sluice_error *error);
+/* After the step: moves each task on, and hands out its token if it drew one. Tasks may end. */
+void sl_take_draws(sl_scheduler *scheduler);
+/* One generated row for each task that has read its prompt. */
+sluice_status sl_decode(sl_scheduler *scheduler, sluice_error *error);
+
+#endif
