@@ -127,7 +127,7 @@ static bool ends_value(const sl_xml_call *call, sl_lookahead *look, sl_string te
     }
     if (sl_look_text(look, &text, SL_FUNCTION_END))
         return leaves_call(look, sl_look_past_blanks(look, text));
-    if (sl_look_marker(look, &text, SL_CALL_END))
+    if (starts_line && sl_look_marker(look, &text, SL_CALL_END))
         return leaves_call(look, sl_look_past_blanks(look, text));
     return sl_look_end(look, text) || (starts_line && starts_new_parameter(call, look, text));
 }
