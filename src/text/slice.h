@@ -25,8 +25,9 @@ static inline sl_string sl_string_of_json(const json_t *json) {
                        json_string_length(json)};
 }
 
+/* An absent string has no data, and C forbids adding even 0 to NULL. */
 static inline sl_string sl_slice(sl_string text, size_t from, size_t to) {
-    return (sl_string){text.data + from, to - from};
+    return (sl_string){from ? text.data + from : text.data, to - from};
 }
 
 static inline sl_string sl_slice_from(sl_string text, size_t from) {
