@@ -44,7 +44,7 @@ static bool find_leader(sl_scheduler *scheduler, sl_task *task, const sl_match *
         if (pages > most && has_yet_to_read(other, pages)) leader = other, most = pages;
     }
     if (!leader) return false;
-    leader->snapshot_after[most] = true;
+    leader->chances[most] = SL_LIKELY;
     task->leader = leader->ticket;
     task->shared_pages = most;
     return true;
@@ -105,7 +105,7 @@ static sluice_status start(sl_scheduler *scheduler, sl_task *task, const sl_matc
     task->position = match->cached;
     task->saved_pages = task->holding.shared;
     /* Where two prompts have parted, a third is likely to. */
-    task->snapshot_after[SL_MIN(match->matched / SL_PAGE_TOKENS, sl_task_cacheable(task))] = true;
+    task->chances[SL_MIN(match->matched / SL_PAGE_TOKENS, sl_task_cacheable(task))] = SL_LIKELY;
     if (!task->started) announce(scheduler, task, match);
     if (match->snapshot == SL_NONE) return SLUICE_OK;
     return sl_model_restore(scheduler->engine->model, task->slot, match->snapshot, error);

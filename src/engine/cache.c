@@ -16,7 +16,8 @@ typedef struct {
 } node;
 
 typedef struct {
-    bool taken, passing;
+    bool taken;
+    sl_chance chance;
     int page; /* SL_NONE while it is free or reserved */
 } snapshot_use;
 
@@ -137,14 +138,23 @@ static void hold(sl_cache *cache, int page) {
 
 /* Eviction */
 
+/* An unlikely snapshot counts for one page, and for only this share of it. */
+static const double UNLIKELY_WORTH = 1.0 / 16;
+
+static bool is_unlikely(const sl_cache *cache, int page) {
+    int snapshot = cache->nodes[page].snapshot;
+    return snapshot != SL_NONE && cache->snapshots[snapshot].chance == SL_UNLIKELY;
+}
+
 /* The pages that resuming here spares. Along a branch, they are those since the last snapshot. The
  * end of a branch answers for all of it, so a long one is thinned out before it is cut short. */
-static int pages_spared(const sl_cache *cache, int page) {
+static double pages_spared(const sl_cache *cache, int page) {
     bool within_branch = cache->nodes[page].first_child != SL_NONE && !is_fork(cache, page);
+    if (within_branch && is_unlikely(cache, page)) return UNLIKELY_WORTH;
     int at = cache->nodes[page].parent;
     for (bool next_counts = within_branch; at != cache->root; at = cache->nodes[at].parent) {
         next_counts |= is_fork(cache, at);
-        if (next_counts && can_resume(cache, at)) break;
+        if (next_counts && can_resume(cache, at) && !is_unlikely(cache, at)) break;
     }
     return cache->nodes[page].depth - cache->nodes[at].depth;
 }
@@ -232,7 +242,7 @@ void sl_cache_take(sl_cache *cache, const sl_match *match, sl_holding *holding) 
         hold(cache, page);
         page = cache->nodes[page].parent;
     }
-    if (match->snapshot != SL_NONE) cache->snapshots[match->snapshot].passing = false;
+    if (match->snapshot != SL_NONE) cache->snapshots[match->snapshot].chance = SL_LIKELY;
 }
 
 bool sl_cache_cover(sl_cache *cache, sl_holding *holding, int tokens) {
@@ -271,10 +281,11 @@ void sl_cache_release(sl_cache *cache, sl_holding *holding) {
 
 /* Snapshots */
 
-int sl_cache_reserve(sl_cache *cache, int pages) {
+int sl_cache_reserve(sl_cache *cache, int pages, sl_chance chance) {
     int snapshot = 0;
     while (snapshot < cache->snapshot_count && cache->snapshots[snapshot].taken) snapshot++;
-    if (snapshot == cache->snapshot_count) snapshot = evict_snapshot(cache, pages);
+    if (snapshot == cache->snapshot_count)
+        snapshot = evict_snapshot(cache, chance == SL_UNLIKELY ? UNLIKELY_WORTH : pages);
     if (snapshot == SL_NONE) return SL_NONE;
     cache->snapshots[snapshot].taken = true;
     cache->counts.used_snapshots++;
@@ -286,18 +297,20 @@ void sl_cache_unreserve(sl_cache *cache, int snapshot) {
     cache->counts.used_snapshots--;
 }
 
-void sl_cache_keep(sl_cache *cache, int page, int snapshot, bool passing) {
+void sl_cache_keep(sl_cache *cache, int page, int snapshot, sl_chance chance) {
     node *at = &cache->nodes[page];
     if (at->snapshot == SL_NONE) {
         at->snapshot = snapshot;
-        cache->snapshots[snapshot] = (snapshot_use){true, passing, page};
+        cache->snapshots[snapshot] = (snapshot_use){true, chance, page};
     } else {
-        cache->snapshots[at->snapshot].passing &= passing;
+        snapshot_use *kept = &cache->snapshots[at->snapshot];
+        kept->chance = SL_MAX(kept->chance, chance);
         sl_cache_unreserve(cache, snapshot);
     }
 }
 
 void sl_cache_pass(sl_cache *cache, int page) {
     int snapshot = cache->nodes[page].snapshot;
-    if (snapshot != SL_NONE && cache->snapshots[snapshot].passing) drop_snapshot(cache, page);
+    if (snapshot != SL_NONE && cache->snapshots[snapshot].chance == SL_PASSING)
+        drop_snapshot(cache, page);
 }

@@ -49,16 +49,22 @@ void sl_cache_publish(sl_cache *cache, sl_holding *holding, const int32_t *promp
 /* Empties the holding. */
 void sl_cache_release(sl_cache *cache, sl_holding *holding);
 
+/* The chance that a prompt will go on from a place. One that has done so makes it likely. */
+typedef enum {
+    SL_PASSING, /* it only marks how far a prompt has been read */
+    SL_UNLIKELY,
+    SL_LIKELY
+} sl_chance;
+
 /* A snapshot to save into, for a state that would spare reading `pages` pages. SL_NONE when all
  * those in use are worth more. It goes on to sl_cache_keep or sl_cache_unreserve. */
-int sl_cache_reserve(sl_cache *cache, int pages);
+int sl_cache_reserve(sl_cache *cache, int pages, sl_chance chance);
 void sl_cache_unreserve(sl_cache *cache, int snapshot);
 
-/* The snapshot now has the state after `page`, which is shared and held. A `passing` one only marks
- * how far a prompt has got. */
-void sl_cache_keep(sl_cache *cache, int page, int snapshot, bool passing);
+/* The snapshot now has the state after `page`, which is shared and held. */
+void sl_cache_keep(sl_cache *cache, int page, int snapshot, sl_chance chance);
 
-/* Frees the snapshot of a held page, if it is a passing one that nobody has found a use for. */
+/* Frees the snapshot of a held page, if it is still only a passing one. */
 void sl_cache_pass(sl_cache *cache, int page);
 
 typedef struct {

@@ -42,6 +42,9 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
 sluice_status sl_plan_shared(const sl_weights *weights, const sl_target *target,
                              const sluice_options *options, sl_plan *plan, sluice_error *error);
 
+/* Of one saved GDN state. */
+size_t sl_snapshot_bytes(const sl_shape *shape);
+
 /* The longest context that model and memory allow; 0 when not even a short one fits. */
 int sl_longest_context(const sl_weights *weights, const sl_target *target, int slots,
                        sl_kv_type kv);

@@ -70,7 +70,7 @@ static size_t with_part_of_spare(draft wanted, size_t budget, int parts) {
     return bytes_of(wanted) + left_of(budget, wanted) / (size_t)parts;
 }
 
-static size_t snapshot_bytes(const sl_shape *shape) {
+size_t sl_snapshot_bytes(const sl_shape *shape) {
     const sl_limits one = {.snapshots = 1};
     return shape->gdn_layers * sizeof(float) *
            (sl_layer_state_values(shape, &one) + sl_layer_history_values(shape, &one));
@@ -78,7 +78,7 @@ static size_t snapshot_bytes(const sl_shape *shape) {
 
 static int snapshots_in(int64_t bytes, const sl_shape *shape) {
     if (bytes <= 0 || !shape->gdn_layers) return 0;
-    return (int)SL_MIN((size_t)bytes / snapshot_bytes(shape), MAX_SNAPSHOTS);
+    return (int)SL_MIN((size_t)bytes / sl_snapshot_bytes(shape), MAX_SNAPSHOTS);
 }
 
 /* `wanted` has the least of everything that the options leave open. */
@@ -139,7 +139,7 @@ sl_phrase sl_sharing_phrase(const sl_shape *shape, const sl_limits *limits) {
     if (limits->snapshots)
         (void)snprintf(cache, sizeof cache, " and %d snapshots (%.24s of the state)",
                        limits->snapshots,
-                       sl_bytes_phrase((size_t)limits->snapshots * snapshot_bytes(shape)).text);
+                       sl_bytes_phrase((size_t)limits->snapshots * sl_snapshot_bytes(shape)).text);
     else if (shape->gdn_layers)
         (void)snprintf(cache, sizeof cache, "; without snapshots, no prompt is cached");
     sl_phrase phrase;

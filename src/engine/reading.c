@@ -33,11 +33,21 @@ static int pages_after(const sl_task *task, const sl_span *span) {
     return SL_MIN((span->position + span->count) / SL_PAGE_TOKENS, sl_task_cacheable(task));
 }
 
-static void add_save(sl_scheduler *scheduler, sl_span *span, int pages, int snapshot) {
+static void add_save(sl_scheduler *scheduler, sl_task *task, sl_span *span, int pages,
+                     int snapshot) {
     if (snapshot == SL_NONE) return;
     scheduler->saves[scheduler->save_count++] =
         (sl_save){.row = pages * SL_PAGE_TOKENS - 1 - span->position, .snapshot = snapshot};
     span->save_count++;
+    if (task->chances[pages] == SL_LIKELY) task->saved_pages = pages;
+}
+
+/* What a pass has reserved cannot be evicted for it, so unlikely saves must leave it enough. */
+static bool wants_save(const sl_scheduler *scheduler, sl_chance chance) {
+    enum { PARTS_FOR_UNLIKELY = 4 };
+    return chance == SL_LIKELY ||
+           (chance == SL_UNLIKELY &&
+            scheduler->save_count < sl_limits_of(scheduler)->snapshots / PARTS_FOR_UNLIKELY);
 }
 
 /* Every piece saves its last page's state, so that a task which is cancelled or set aside loses
@@ -47,16 +57,13 @@ static void add_saves(sl_scheduler *scheduler, sl_task *task, sl_span *span) {
     int first = span->position / SL_PAGE_TOKENS, last = pages_after(task, span);
     if (last == first) return;
     if (first) sl_cache_pass(cache, task->holding.list.ids[first - 1]);
-    int last_snapshot = sl_cache_reserve(cache, last);
+    int last_snapshot = sl_cache_reserve(cache, last, SL_LIKELY);
     span->saves = scheduler->saves + scheduler->save_count;
-    for (int pages = first + 1; pages < last; pages++) {
-        if (!task->snapshot_after[pages]) continue;
-        int snapshot = sl_cache_reserve(cache, pages - task->saved_pages);
-        add_save(scheduler, span, pages, snapshot);
-        if (snapshot != SL_NONE) task->saved_pages = pages;
-    }
-    add_save(scheduler, span, last, last_snapshot);
-    if (last_snapshot != SL_NONE && task->snapshot_after[last]) task->saved_pages = last;
+    for (int pages = first + 1; pages < last; pages++)
+        if (wants_save(scheduler, task->chances[pages]))
+            add_save(scheduler, task, span, pages,
+                     sl_cache_reserve(cache, pages - task->saved_pages, task->chances[pages]));
+    add_save(scheduler, task, span, last, last_snapshot);
 }
 
 /* A value that is not finite reaches every later row, so a draw vouches for the whole span. */
@@ -69,7 +76,7 @@ static void cache_span(sl_cache *cache, sl_task *task, const sl_span *span) {
         int pages = (span->position + save.row + 1) / SL_PAGE_TOKENS;
         if (sound)
             sl_cache_keep(cache, task->holding.list.ids[pages - 1], save.snapshot,
-                          !task->snapshot_after[pages]);
+                          task->chances[pages]);
         else
             sl_cache_unreserve(cache, save.snapshot);
     }

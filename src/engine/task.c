@@ -21,23 +21,25 @@ static void erase(sl_task_list *list, const sl_task *task) {
 
 static void free_task(sl_task *task) {
     sl_job_free(&task->job);
-    free(task->snapshot_after);
+    free(task->chances);
     free(task->holding.list.ids);
     free(task);
 }
 
-/* An edit, a retry or the next turn parts from this prompt near the start of a message or near its
- * end. Within a long text it could be anywhere. */
-static void choose_snapshots(sl_task *task) {
-    enum { LONG_TEXT_PAGES = 64 };
+/* An edit, a retry or the next turn mostly parts from this prompt near the start of a message or
+ * near its end. Within a long text it could be anywhere, and so it could in the latest messages. */
+static void judge_chances(sl_task *task) {
+    enum { LONG_TEXT_PAGES = 64, LATEST_PAGES = 16 };
     const sl_tokens *boundaries = &task->job.boundaries;
     int last = sl_task_cacheable(task);
+    for (int pages = SL_MAX(last - LATEST_PAGES, 0); pages < last && boundaries->count; pages++)
+        task->chances[pages] = SL_UNLIKELY;
     for (int pages = LONG_TEXT_PAGES; pages < last; pages += LONG_TEXT_PAGES)
-        task->snapshot_after[pages] = true;
+        task->chances[pages] = SL_LIKELY;
     for (size_t i = 0; i < boundaries->count; i++)
         if (boundaries->ids[i] > 0 && boundaries->ids[i] < task->prompt_count)
-            task->snapshot_after[boundaries->ids[i] / SL_PAGE_TOKENS] = true;
-    task->snapshot_after[last] = true;
+            task->chances[boundaries->ids[i] / SL_PAGE_TOKENS] = SL_LIKELY;
+    task->chances[last] = SL_LIKELY;
 }
 
 sluice_status sl_task_add(sl_scheduler *scheduler, sl_job *job, const sl_listener *listener,
@@ -51,14 +53,14 @@ sluice_status sl_task_add(sl_scheduler *scheduler, sl_job *job, const sl_listene
                       .prompt_count = (int)job->prompt.count,
                       .slot = SL_NONE,
                       .holding.list.ids = calloc(most_pages, sizeof(int32_t)),
-                      .snapshot_after = calloc(most_pages, sizeof(bool)),
+                      .chances = calloc(most_pages, sizeof(sl_chance)),
                       .reasoning.open = job->reasoning.opened};
     *job = (sl_job){0};
-    if (!task->holding.list.ids || !task->snapshot_after) {
+    if (!task->holding.list.ids || !task->chances) {
         free_task(task);
         return sl_out_of_memory(error);
     }
-    choose_snapshots(task);
+    judge_chances(task);
     insert(&scheduler->waiting, task);
     return SLUICE_OK;
 }

@@ -26,9 +26,9 @@ typedef struct {
     int position;        /* the tokens before it have been through the model */
     bool history_is_set; /* the slot's penalties know the tokens up to the next draw */
 
-    bool *snapshot_after; /* by number of pages: where the prompt is likely to be resumed */
-    int saved_pages;      /* up to its latest lasting snapshot */
-    int passed_over;      /* passes in a row that read none of it */
+    sl_chance *chances; /* by number of pages; those above SL_PASSING call for a snapshot */
+    int saved_pages;    /* up to its latest likely snapshot */
+    int passed_over;    /* passes in a row that read none of it */
 
     struct {
         bool open;

@@ -72,16 +72,21 @@ static sluice_sequence *prompted(const sluice_request *request) {
     return sequence;
 }
 
+static void keep_piece(reply *so_far) {
+    const sluice_piece *piece = &so_far->last;
+    assert_true(piece->text[piece->length] == '\0' && so_far->length + piece->length < MAX_TEXT);
+    memcpy(so_far->text + so_far->length, piece->text, piece->length);
+    so_far->length += piece->length;
+    if (piece->token >= 0) so_far->tokens[so_far->count++] = piece->token;
+}
+
 /* False once the reply has ended. */
 static bool pull(sluice_sequence *sequence, reply *so_far) {
     sluice_piece *piece = &so_far->last;
     if (piece->finish != SLUICE_UNFINISHED) return false;
     piece->size = sizeof *piece;
     assert_ok(sluice_next(sequence, piece, &error));
-    assert_true(piece->text[piece->length] == '\0' && so_far->length + piece->length < MAX_TEXT);
-    memcpy(so_far->text + so_far->length, piece->text, piece->length);
-    so_far->length += piece->length;
-    if (piece->token >= 0) so_far->tokens[so_far->count++] = piece->token;
+    keep_piece(so_far);
     return true;
 }
 
@@ -282,6 +287,54 @@ static void a_failed_open_gives_no_engine(void **state) {
     assert_null(opened);
 }
 
+typedef struct {
+    reply whole;
+    sluice_scheduler *scheduler;
+    sluice_status failure;
+} received;
+
+static void receive(void *user, const sluice_piece *piece, const sluice_error *failure) {
+    received *got = user;
+    assert_true(got->whole.last.finish == SLUICE_UNFINISHED && got->failure == SLUICE_OK);
+    assert_int_equal(sluice_step(got->scheduler, NULL), SLUICE_ERR_ARGUMENT);
+    if (failure) got->failure = failure->status;
+    got->whole.last = *piece;
+    keep_piece(&got->whole);
+}
+
+static void a_scheduler_gives_the_replies_of_lone_sequences(void **state) {
+    (void)state;
+    sluice_options options = test_options();
+    sluice_scheduler *scheduler = NULL;
+    assert_ok(sluice_scheduler_open(MODEL, &options, &scheduler, &error));
+    sluice_sequence *sequence;
+    assert_int_equal(sluice_context(sluice_scheduler_engine(scheduler)), CONTEXT);
+    assert_int_equal(sluice_sequence_open(sluice_scheduler_engine(scheduler), &sequence, &error),
+                     SLUICE_ERR_ARGUMENT);
+
+    enum { COUNT = 3 }; /* one more than run at once */
+    const sluice_request requests[COUNT] = {request_of(0, 70), request_of(9, 5), request_of(0, 90)};
+    static received got[COUNT + 2];
+    for (int i = 0; i < COUNT + 2; i++) got[i].scheduler = scheduler;
+    for (int i = 0; i < COUNT; i++)
+        assert_ok(sluice_submit(scheduler, &requests[i], receive, &got[i], NULL, &error));
+    while (sluice_busy(scheduler)) assert_ok(sluice_step(scheduler, &error));
+    for (int i = 0; i < COUNT; i++) {
+        reply alone = answer(&requests[i]);
+        assert_same_reply(&got[i].whole, &alone);
+        assert_int_equal(got[i].whole.last.finish, SLUICE_FINISH_LENGTH);
+        assert_int_equal(got[i].whole.last.prompt_cached, i == 2 ? 64 : 0);
+    }
+
+    uint64_t ticket;
+    assert_ok(sluice_submit(scheduler, requests, receive, &got[COUNT], &ticket, &error));
+    assert_ok(sluice_submit(scheduler, requests, receive, &got[COUNT + 1], NULL, &error));
+    assert_ok(sluice_cancel(scheduler, ticket, &error));
+    assert_true(got[COUNT].failure == SLUICE_ERR_CANCELLED && got[COUNT + 1].failure == SLUICE_OK);
+    sluice_scheduler_close(scheduler);
+    assert_int_equal(got[COUNT + 1].failure, SLUICE_ERR_CANCELLED);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reply_ends_at_its_cap_and_then_has_no_more),
@@ -295,6 +348,7 @@ int main(void) {
         cmocka_unit_test(a_shorter_struct_is_not_overrun),
         cmocka_unit_test(markers_are_tokens_only_when_asked),
         cmocka_unit_test(a_failed_open_gives_no_engine),
+        cmocka_unit_test(a_scheduler_gives_the_replies_of_lone_sequences),
     };
     return cmocka_run_group_tests(tests, open_engine, close_engine);
 }

@@ -19,8 +19,9 @@ static size_t no_vector_bytes(int count) {
 
 static void plan_memory(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
                         sl_memory *memory) {
-    (void)device, (void)shape;
-    memory->state = (size_t)limits->slots * STATE_BYTES;
+    (void)device;
+    memory->state =
+        (size_t)limits->slots * STATE_BYTES + limits->snapshots * sl_snapshot_bytes(shape);
     memory->kv = (size_t)limits->pages * SL_PAGE_TOKENS * TOKEN_BYTES;
     if (limits->kv == SL_KV_8) memory->kv /= 2;
     memory->scratch = 0;
@@ -139,6 +140,58 @@ static void a_pass_is_no_larger_than_needed(void **state) {
     }
 }
 
+/* Its snapshots take a little over 4 MiB, which is 64 tokens. */
+static sluice_status share(size_t room, sluice_options options) {
+    static const sl_weights hybrid = {.shape = {.gdn_layers = 4, .gdn = {16, 16, 128, 128}},
+                                      .trained_context = TRAINED};
+    sl_target target = card_for(room);
+    return sl_plan_shared(&hybrid, &target, &options, &plan, &error);
+}
+
+static int pool_tokens(void) {
+    return plan.limits.pages * SL_PAGE_TOKENS;
+}
+
+static void a_scheduler_gets_what_the_memory_allows(void **state) {
+    (void)state;
+    assert_int_equal(share(2000000, DEFAULTS), SLUICE_OK);
+    assert_true(plan.limits.slots == 32 && plan.limits.snapshots == 256);
+    assert_true(plan.limits.context == TRAINED && pool_tokens() == 1 << 20);
+    assert_int_equal(share(5000, DEFAULTS), SLUICE_OK);
+    assert_in_range(plan.limits.slots, 2, 31);
+    assert_in_range(plan.limits.snapshots, 1, 9);
+    assert_in_range(plan.limits.context, 4096, 5000);
+
+    uint64_t seed = 1;
+    for (int round = 0; round < 300; round++) {
+        size_t room = 256 + random_below(&seed, round % 2 ? 2 * TRAINED : 6000);
+        assert_int_equal(share(room, DEFAULTS), SLUICE_OK);
+        assert_true(plan.limits.context <= pool_tokens() && pool_tokens() <= (int)room);
+        assert_true(plan.limits.context >= (int)room / 3 || plan.limits.context == TRAINED);
+    }
+    assert_int_equal(share(100, DEFAULTS), SLUICE_ERR_MEMORY);
+}
+
+static void wishes_for_a_scheduler_are_met_or_refused(void **state) {
+    (void)state;
+    sluice_options wishes = {
+        .context = 1000, .sequences = 3, .pool_tokens = 6400, .snapshot_bytes = 10 << 20};
+    assert_int_equal(share(TRAINED, wishes), SLUICE_OK);
+    assert_true(plan.limits.context == 1000 && plan.limits.slots == 3);
+    assert_true(pool_tokens() == 6400 && plan.limits.snapshots == 2);
+    assert_int_equal(share(6400, wishes), SLUICE_ERR_MEMORY);
+    assert_non_null(strstr(error.message, "a smaller pool or fewer snapshots"));
+    assert_int_equal(make(TRAINED, wishes, sl_usual_demand()), SLUICE_ERR_ARGUMENT);
+
+    assert_int_equal(share(TRAINED, (sluice_options){.pool_tokens = 640, .snapshot_bytes = -1}),
+                     SLUICE_OK);
+    assert_true(plan.limits.context == 640 && plan.limits.snapshots == 0);
+    assert_int_equal(share(TRAINED, (sluice_options){.context = 641, .pool_tokens = 640}),
+                     SLUICE_ERR_ARGUMENT);
+    assert_int_equal(share(TRAINED, (sluice_options){.pool_tokens = INT64_MAX}),
+                     SLUICE_ERR_ARGUMENT);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_default_context_is_lowered_to_what_fits),
@@ -148,6 +201,8 @@ int main(void) {
         cmocka_unit_test(the_longest_context_is_the_last_that_fits),
         cmocka_unit_test(work_and_wishes_stay_within_the_model),
         cmocka_unit_test(a_pass_is_no_larger_than_needed),
+        cmocka_unit_test(a_scheduler_gets_what_the_memory_allows),
+        cmocka_unit_test(wishes_for_a_scheduler_are_met_or_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
