@@ -1,6 +1,7 @@
 # Every build compiles the harnesses, so that they keep up with the code. Only the build that
 # run.py makes, with clang's libFuzzer, links them.
-add_library(fuzz_support OBJECT fuzz.c)
+add_library(fuzz_support OBJECT fuzz.c mutate_json.c)
+target_link_libraries(fuzz_support PUBLIC PkgConfig::jansson)
 add_library(fuzz_readers OBJECT files.c readers.c)
 target_link_libraries(fuzz_readers PUBLIC sluice_model sluice_text)
 target_link_options(fuzz_readers INTERFACE LINKER:--wrap=mmap,--wrap=munmap)
@@ -18,3 +19,10 @@ endfunction()
 foreach(format gguf safetensors tokenizer)
   sluice_fuzzer(${format} fuzz_readers)
 endforeach()
+
+add_library(fuzz_model OBJECT model.c)
+target_link_libraries(fuzz_model PUBLIC sluice)
+target_compile_definitions(fuzz_model
+  PRIVATE BUNDLED_MODEL="${PROJECT_SOURCE_DIR}/models/sluice-mini.gguf")
+sluice_fuzzer(reply fuzz_model)
+sluice_fuzzer(request fuzz_model sluice_server)

@@ -23,6 +23,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
  * must not be for want of memory: no small input should ask for much. */
 bool succeeded(sluice_status status, const sluice_error *error);
 
+/* `text` must be one JSON object. */
+void require_object(sl_string text);
+
 /* Takes what comes before the next "\n--next--\n" off the front of `input`, or all that is left. */
 sl_string next_part(sl_string *input);
 

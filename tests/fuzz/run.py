@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import chat_seeds
 import model_seeds
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,6 +20,8 @@ SEEDS = {
     "gguf": model_seeds.gguf_seeds,
     "safetensors": model_seeds.safetensors_seeds,
     "tokenizer": model_seeds.tokenizer_seeds,
+    "request": chat_seeds.request_seeds,
+    "reply": chat_seeds.reply_seeds,
 }
 CMAKE_FLAGS = [
     "-DCMAKE_C_COMPILER=clang",
@@ -28,7 +31,7 @@ CMAKE_FLAGS = [
     "-DSLUICE_SANITIZE=address,undefined,fuzzer-no-link",
 ]
 FUZZER_FLAGS = ["-max_len=32768", "-timeout=20", "-malloc_limit_mb=512", "-print_final_stats=1"]
-SHOWN_LINES = 40
+SHOWN_LINES = 80
 
 
 def build(folder, names):
@@ -62,7 +65,8 @@ def fuzz(name, folder, seconds, seed):
         status = subprocess.run(command, cwd=scratch, stderr=log, check=False).returncode
     output = log_path.read_text(errors="replace")
     if status:
-        print(*output.splitlines()[-SHOWN_LINES:], f"{name}: FAILED; see {log_path}", sep="\n")
+        report = [line for line in output.splitlines() if not re.match(r"#\d+\t", line)]
+        print(*report[-SHOWN_LINES:], f"{name}: FAILED; see {log_path}", sep="\n")
         return False
     runs, edges = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", output).groups()
     cpu = children_cpu_seconds() - before

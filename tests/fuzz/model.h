@@ -1,0 +1,15 @@
+/* The bundled model, for the harnesses that need a tokenizer and a template. */
+#ifndef TESTS_FUZZ_MODEL_H
+#define TESTS_FUZZ_MODEL_H
+
+#include "engine/checkpoint.h"
+#include "fuzz/fuzz.h"
+
+/* Opened once, with the template that `choice` picks. */
+const sl_checkpoint *bundled_model(unsigned choice);
+
+/* Appends a reply that spells `text`, whatever its bytes: a token for each marker, and one for each
+ * other byte. */
+void spell_bytes(sl_string text, sl_tokens *tokens);
+
+#endif
