@@ -1,11 +1,15 @@
 #include "text/tokenizer.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "text/added.h"
 #include "text/merger.h"
 #include "text/slice.h"
 #include "text/unicode.h"
+
+enum { KNOWN_WORDS = 1 << 16 };
 
 struct sl_tokenizer {
     int32_t size;
@@ -16,6 +20,9 @@ struct sl_tokenizer {
     bool nfc;
     sl_splitter *splitter;
     sl_bpe *bpe;
+    /* By hash, one more than the id of a token that its own bytes have been seen to merge into. An
+     * entry is checked against the word, so threads may overwrite each other's. */
+    _Atomic int32_t *known_words;
 };
 
 /* The state of one call to sl_tokenizer_encode. */
@@ -97,6 +104,8 @@ static sluice_status build(sl_tokenizer *tokenizer, sl_vocabulary *vocabulary,
     SL_TRY(mark_ends(tokenizer, vocabulary, error));
     SL_TRY(sl_bpe_open(vocabulary, sl_source_path(source), &tokenizer->bpe, error));
     tokenizer->nfc = vocabulary->nfc;
+    tokenizer->known_words = calloc(KNOWN_WORDS, sizeof *tokenizer->known_words);
+    if (!tokenizer->known_words) return sl_out_of_memory(error);
     return sl_splitter_open(vocabulary->rule, &tokenizer->splitter, error);
 }
 
@@ -118,6 +127,7 @@ void sl_tokenizer_close(sl_tokenizer *tokenizer) {
     if (!tokenizer) return;
     sl_splitter_close(tokenizer->splitter);
     sl_bpe_close(tokenizer->bpe);
+    free(tokenizer->known_words);
     free(tokenizer->ends_reply);
     free(tokenizer->added.tokens);
     free(tokenizer->offsets);
@@ -125,9 +135,23 @@ void sl_tokenizer_close(sl_tokenizer *tokenizer) {
     free(tokenizer);
 }
 
+static bool spells(const sl_tokenizer *tokenizer, int32_t id, sl_string word) {
+    return sl_strings_equal(sl_tokenizer_bytes(tokenizer, id), word);
+}
+
+/* Most words are one token, and need merging only the first time. */
 static sluice_status encode_word(void *context, sl_string word, sluice_error *error) {
     encoder *e = context;
-    return sl_merger_encode(&e->merger, word, e->tokens, error);
+    _Atomic int32_t *known =
+        &e->tokenizer->known_words[XXH3_64bits(word.data, word.size) % KNOWN_WORDS];
+    int32_t id = atomic_load_explicit(known, memory_order_relaxed) - 1;
+    if (spells(e->tokenizer, id, word)) return sl_tokens_append(e->tokens, id, error);
+    size_t before = e->tokens->count;
+    SL_TRY(sl_merger_encode(&e->merger, word, e->tokens, error));
+    id = e->tokens->ids[before];
+    if (e->tokens->count == before + 1 && spells(e->tokenizer, id, word))
+        atomic_store_explicit(known, id + 1, memory_order_relaxed);
+    return SLUICE_OK;
 }
 
 static sluice_status encode_plain(encoder *e, sl_string text, sluice_error *error) {

@@ -1,4 +1,4 @@
-/* Qwen's byte-level BPE tokenizer. Once open it never changes, so threads may share it. */
+/* Qwen's byte-level BPE tokenizer. Threads may share it. */
 #ifndef SL_TEXT_TOKENIZER_H
 #define SL_TEXT_TOKENIZER_H
 

@@ -24,9 +24,16 @@ int32_t sl_utf8_take(sl_string *text) {
     return point;
 }
 
+static size_t ascii_bytes(sl_string text) {
+    size_t count = 0;
+    while (count < text.size && (uint8_t)text.data[count] <= INT8_MAX) count++;
+    return count;
+}
+
 sluice_status sl_utf8_check(sl_string text, const char *name, sluice_error *error) {
     sl_string rest = text;
-    while (sl_utf8_take(&rest) >= 0) continue;
+    do sl_take_bytes(&rest, ascii_bytes(rest));
+    while (sl_utf8_take(&rest) >= 0);
     if (rest.size == 0) return SLUICE_OK;
     return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s is not UTF-8: byte 0x%02X at offset %zu", name,
                    (uint8_t)rest.data[0], text.size - rest.size);
@@ -118,6 +125,8 @@ sluice_status sl_append_nfc(sl_buffer *out, sl_string text, sluice_error *error)
     sl_buffer scratch = {0};
     bool ok = true;
     while (ok && text.size > 0) {
+        size_t plain = ascii_bytes(text); /* of which only the last can join what follows */
+        if (plain > 1) sl_append(out, sl_take_bytes(&text, plain - 1));
         sl_string run = take_run(&text);
         if (run.size == 1)
             sl_buffer_append(out, run.data, 1);
