@@ -50,6 +50,19 @@ static const sl_option *option_for(const grammar *known, int code) {
     return NULL;
 }
 
+/* llama.cpp's spellings of our options, where they are neither our letter nor our name. */
+static char *respelled(const grammar *known, char *argument) {
+    static char spellings[][2][16] = {
+        {"-np", "--parallel"}, {"-to", "--timeout"}, {"--ctx-size", "--context"}};
+    for (size_t i = 0; i < SL_COUNT(spellings); i++) {
+        if (strcmp(argument, spellings[i][0]) != 0) continue;
+        for (int j = 0; j < known->count; j++)
+            if (strcmp(known->names[j].name, spellings[i][1] + strlen("--")) == 0)
+                return spellings[i][1];
+    }
+    return argument;
+}
+
 /* Reads decimal digits and moves `*text` past them. */
 static bool take_integer(const char **text, int64_t low, int64_t high, int64_t *integer) {
     if (!isdigit((unsigned char)**text)) return false;
@@ -180,6 +193,7 @@ sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **
     const char *found = NULL;
     optind = 0; /* makes getopt start afresh */
     for (int at = 1;; at = optind) {
+        if (at < argc) argv[at] = respelled(&known, argv[at]);
         int code = getopt_long(argc, argv, known.letters, known.names, NULL);
         if (code == -1) break;
         const sl_option *option = option_for(&known, code);
