@@ -21,6 +21,6 @@ function(sluice_gpu_test name)
   endif()
 endfunction()
 
-foreach(part gdn weights backend model text engine cli fuzz)
+foreach(part gdn weights backend model text engine server cli fuzz)
   add_subdirectory(${part})
 endforeach()

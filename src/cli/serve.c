@@ -53,7 +53,7 @@ static const sl_option OPTIONS[] = {
      &settings.key_file},
     {0, "cors-origins", "LIST", "origins of web pages that may call; * is any", SL_OPT_TEXTS, 0,
      &settings.origins},
-    {0, "allowed-hosts", "LIST", "names besides localhost for a loopback server", SL_OPT_TEXTS, 0,
+    {0, "allowed-hosts", "LIST", "the server's names, besides localhost", SL_OPT_TEXTS, 0,
      &settings.hosts},
     {0, "max-body", "SIZE", "the largest request (default: 32M)", SL_OPT_SIZE, 0,
      &settings.server.body_bytes},

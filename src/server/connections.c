@@ -45,6 +45,7 @@ struct sl_connections {
     struct event_base *base;
     sl_connection_limits limits;
     int open, busy, lingering;
+    uint64_t refused;
     size_t received;
     bool draining;
 };
@@ -128,6 +129,7 @@ void sl_connection_drop(sl_connection *connection) {
 }
 
 static void turn_away(sl_connection *connection) {
+    connection->all->refused++;
     if (!connection->request)
         (void)send(bufferevent_getfd(connection->socket), OVERLOADED, sizeof OVERLOADED - 1,
                    MSG_NOSIGNAL);
@@ -277,8 +279,8 @@ void sl_connections_close(sl_connections *all) {
     free(all);
 }
 
-int sl_connections_count(const sl_connections *all) {
-    return all->open;
+sl_connection_counts sl_connections_count(const sl_connections *all) {
+    return (sl_connection_counts){all->open, all->refused};
 }
 
 void sl_connections_drain(sl_connections *all) {

@@ -30,7 +30,12 @@ sl_connections *sl_connections_open(struct event_base *base, struct evhttp *http
 /* Comes after evhttp_free. NULL is allowed. */
 void sl_connections_close(sl_connections *all);
 
-int sl_connections_count(const sl_connections *all);
+typedef struct {
+    int open;
+    uint64_t refused; /* for their number, or for the bytes they would hold */
+} sl_connection_counts;
+
+sl_connection_counts sl_connections_count(const sl_connections *all);
 
 /* Leaves the event loop as soon as every request that has arrived is answered and written. */
 void sl_connections_drain(sl_connections *all);

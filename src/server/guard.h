@@ -8,7 +8,7 @@
 typedef struct {
     const char *keys;    /* a request must bear one of them */
     const char *origins; /* of other sites' pages that may call; "*" is any */
-    const char *hosts;   /* further names of a loopback server without keys */
+    const char *hosts;   /* names that the server goes by, besides localhost */
 } sl_guard;
 
 /* Refuses lists that could never match, or would match what was not meant. */

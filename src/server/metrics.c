@@ -60,8 +60,10 @@ static void write_gauges(sl_buffer *out, const sl_runner_report *report, int con
     write_all(out, "gauge", gauges, SL_COUNT(gauges));
 }
 
-static void write_counters(sl_buffer *out, const sl_scheduler_counts *all) {
+static void write_counters(sl_buffer *out, const sl_scheduler_counts *all, uint64_t refused) {
     const metric counters[] = {
+        {"connections_refused_total", "Connections closed for being too many or too large",
+         (double)refused},
         {"requests_finished_total", "Replies generated to their end", (double)all->finished},
         {"requests_cancelled_total", "Requests whose client left", (double)all->cancelled},
         {"requests_failed_total", "Requests that failed in the engine", (double)all->failed},
@@ -103,10 +105,10 @@ static void write_histogram(sl_buffer *out, const char *name, const char *help,
     print(out, "sluice_%s_count %" PRIu64 "\n", name, histogram->count);
 }
 
-void sl_metrics_write(const sl_tally *tally, const sl_runner_report *report, int connections,
-                      sl_buffer *out) {
-    write_gauges(out, report, connections);
-    write_counters(out, &report->counts);
+void sl_metrics_write(const sl_tally *tally, const sl_runner_report *report,
+                      sl_connection_counts connections, sl_buffer *out) {
+    write_gauges(out, report, connections.open);
+    write_counters(out, &report->counts, connections.refused);
     write_responses(out, tally);
     write_histogram(out, "time_to_first_token_seconds", "From a request to its first token",
                     &tally->first_token);

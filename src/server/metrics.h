@@ -2,6 +2,7 @@
 #ifndef SL_SERVER_METRICS_H
 #define SL_SERVER_METRICS_H
 
+#include "server/connections.h"
 #include "server/runner.h"
 
 enum { SL_BUCKETS = 16, SL_HTTP_STATUSES = 600 };
@@ -19,7 +20,7 @@ typedef struct {
 
 void sl_histogram_add(sl_histogram *histogram, double seconds);
 
-void sl_metrics_write(const sl_tally *tally, const sl_runner_report *report, int connections,
-                      sl_buffer *out);
+void sl_metrics_write(const sl_tally *tally, const sl_runner_report *report,
+                      sl_connection_counts connections, sl_buffer *out);
 
 #endif

@@ -101,8 +101,8 @@ static void answer_get(sl_call *call, const sl_route *route, const char *path) {
 static bool check_host(sl_call *call) {
     const sl_guard *guard = &call->site->options.guard;
     const char *host = sl_call_header(call, "Host");
-    if (guard->keys || !call->site->port.is_loopback || sl_guard_knows_host(guard, host))
-        return true;
+    bool matters = guard->hosts || (call->site->port.is_loopback && !guard->keys);
+    if (!matters || sl_guard_knows_host(guard, host)) return true;
     sl_call_refuse(call, SL_HTTP_FORBIDDEN,
                    "the host '%.80s' is not known here; see --allowed-hosts", host);
     return false;

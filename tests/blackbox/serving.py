@@ -84,6 +84,14 @@ class Server:
     def connect(self):
         return socket.create_connection((HOST, self.port), PATIENCE_SECONDS)
 
+    def connect_narrowly(self):
+        """With a small window, so that what the client does not read stays with the server."""
+        client = socket.socket()
+        client.settimeout(PATIENCE_SECONDS)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect((HOST, self.port))
+        return client
+
     def begin(self, method, path, body=None, headers=None):
         """Sends a request and returns its http.client connection, for the caller to read and close.
 
@@ -138,3 +146,20 @@ def serve(program, model, *options, device="cpu", env=None):
     if server.process.returncode is None:
         server.process.terminate()
         assert server.wait() == 0, "\n".join(server.log)
+
+
+def request_bytes(path, body=None, headers=None, version="1.1"):
+    """A POST of `body` as JSON, or a GET without one, for tests that use a socket themselves."""
+    data = b"" if body is None else json.dumps(body).encode()
+    fields = {"Host": HOST, "Content-Length": len(data)} | (headers or {})
+    lines = [f"{'GET' if body is None else 'POST'} {path} HTTP/{version}"]
+    lines += [f"{name}: {value}" for name, value in fields.items()]
+    return "\r\n".join([*lines, "", ""]).encode("latin-1") + data
+
+
+def receive(client, until=None):
+    """What a socket gives until `until` has appeared, or else until it is closed."""
+    received = b""
+    while not (until and until in received) and (more := client.recv(1 << 16)):
+        received += more
+    return received

@@ -1,0 +1,2 @@
+sluice_test(body SOURCES test_body.c LIBRARIES sluice_server)
+sluice_test(guard SOURCES test_guard.c LIBRARIES sluice_server)
