@@ -8,12 +8,15 @@
 #   make test-install  builds the examples against an installed copy, and runs them
 #   make test-python   installs the Python package with pip, and tests it; downloads PyTorch
 #   make fuzz          builds the fuzzers with clang, and runs each for ten minutes; see FUZZ_FLAGS=-h
+#   make soak          sends thousands of good and bad requests to servers built with sanitizers
 #   make lint          checks the format and runs the static analysers
 #   make clean         removes the build folder
 
 BUILD = build
 CMAKE_FLAGS =
 FUZZ_FLAGS =
+SOAK_REQUESTS = 5000
+SOAK_THREAD_REQUESTS = 1500
 JOBS = $(shell nproc)
 PREFIX = /usr/local
 MODEL =
@@ -28,9 +31,10 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 MAKEFLAGS += --no-print-directory
 CONFIGURE = cmake -B $(BUILD) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
+MEMORY_SANITIZERS = address,undefined
 C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all setup run install test-programs test test-install test-python fuzz lint clean
+.PHONY: all setup run install test-programs test test-install test-python fuzz soak lint clean
 .NOTPARALLEL:
 
 all:
@@ -65,6 +69,19 @@ test-python:
 fuzz:
 	@tools/setup.sh fuzz
 	PYTHONPATH=tools .venv/bin/python tests/fuzz/run.py $(FUZZ_FLAGS)
+
+# $(call soak_under,FOLDER,SANITIZERS,REQUESTS)
+define soak_under
+	cmake -B $(1) -DSLUICE_CUDA=OFF -DSLUICE_SANITIZE=$(2)
+	cmake --build $(1) --parallel $(JOBS) --target sluice_program
+	PYTHONPATH=tools:tests/blackbox:tests/fuzz .venv/bin/python tests/soak/run.py \
+	    $(1)/sluice --requests $(3)
+endef
+
+soak:
+	@tools/setup.sh test
+	$(call soak_under,$(BUILD)-sanitize,$(MEMORY_SANITIZERS),$(SOAK_REQUESTS))
+	$(call soak_under,$(BUILD)-threads,thread,$(SOAK_THREAD_REQUESTS))
 
 lint:
 	@tools/setup.sh lint
