@@ -212,6 +212,32 @@ static sluice_status read_logits(sl_backend *backend, int index, const float **l
                         count * sizeof(float), error);
 }
 
+/* From one slot of every layer's pool to another. */
+static cudaError_t copy_slot(const sl_cuda *cuda, float *pools, size_t pool_values, int to,
+                             int from) {
+    size_t values = pool_values / sl_pool_slots(&cuda->limits);
+    cudaError_t result = cudaSuccess;
+    for (int layer = 0; layer < cuda->shape.gdn_layers && !result; layer++, pools += pool_values)
+        result = cudaMemcpyAsync(pools + to * values, pools + from * values, values * sizeof *pools,
+                                 cudaMemcpyDeviceToDevice, cuda->stream);
+    return result;
+}
+
+static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
+    const sl_cuda *cuda = (sl_cuda *)backend;
+    const sl_limits *limits = &cuda->limits;
+    cudaError_t result = cudaSetDevice(cuda->device);
+    if (!result)
+        result =
+            copy_slot(cuda, cuda->buffers.gdn_state, sl_layer_state_values(&cuda->shape, limits),
+                      slot, limits->slots + snapshot);
+    if (!result)
+        result = copy_slot(cuda, cuda->buffers.gdn_history,
+                           sl_layer_history_values(&cuda->shape, limits), slot,
+                           limits->slots + snapshot);
+    return sl_cuda_check(result, error);
+}
+
 static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error) {
     const sl_cuda *cuda = (sl_cuda *)backend;
@@ -249,6 +275,7 @@ const sl_backend_ops sl_cuda_backend = {
     .finish = sl_cuda_finish,
     .read_logits = read_logits,
     .read_routing = sl_cuda_read_routing,
+    .restore = restore,
     .set_seen = set_seen,
     .launches = launches,
 };

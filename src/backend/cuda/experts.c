@@ -1,7 +1,7 @@
 /* The stage of the experts on the GPU. Routing never leaves the device. */
 #include "backend/cuda/prompt.h"
 
-static sluice_status plan_generated(const sl_cuda *cuda, const sl_expert_layer *layer,
+static sluice_status plan_generated(const sl_cuda *cuda, const sl_expert_layer *layer, int rows,
                                     sl_experts_plan *plan, sluice_error *error) {
     int used = cuda->shape.experts.used;
     *plan = (sl_experts_plan){.gate_up = {*sl_cuda_tiled(layer->gate_up)},
@@ -10,7 +10,7 @@ static sluice_status plan_generated(const sl_cuda *cuda, const sl_expert_layer *
         plan->gate_up[1] = *sl_cuda_tiled(layer->shared_gate_up);
         plan->down[1] = *sl_cuda_tiled(layer->shared_down);
     }
-    if (sl_plan_experts(plan, used, &cuda->gpu)) return SLUICE_OK;
+    if (sl_plan_experts(plan, rows, used, &cuda->gpu)) return SLUICE_OK;
     return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                    "%d experts of width %d in %s need more shared memory than this GPU has", used,
                    plan->down->columns, sl_types[plan->down->parts->type].name);
@@ -18,13 +18,13 @@ static sluice_status plan_generated(const sl_cuda *cuda, const sl_expert_layer *
 
 sluice_status sl_cuda_check_experts(const sl_backend *backend, const sl_expert_layer *layer,
                                     sluice_error *error) {
-    return plan_generated((const sl_cuda *)backend, layer, &(sl_experts_plan){0}, error);
+    return plan_generated((const sl_cuda *)backend, layer, 1, &(sl_experts_plan){0}, error);
 }
 
 static void use_for_generated(sl_cuda *cuda, const sl_vector *norm, const sl_expert_layer *layer,
                               const sl_routing *routing) {
     sl_experts_plan plan;
-    if (plan_generated(cuda, layer, &plan, &cuda->failure) != SLUICE_OK) return;
+    if (plan_generated(cuda, layer, routing->rows, &plan, &cuda->failure) != SLUICE_OK) return;
     plan.down_grid = sl_spread(plan.down_grid, routing->rows, &cuda->gpu);
     sl_generated_experts call = {.x = cuda->buffers.x,
                                  .norm = sl_cuda_values(norm),

@@ -16,43 +16,60 @@ namespace {
 
 using router_tile = float_tile<SL_F32>;
 constexpr int ROUTED = 0, SHARED = 1, MAX_CHOICES = SL_MAX_USED_EXPERTS + 1;
+constexpr int SCORE_ROWS = 4, QUADS = SHARE_VALUES<router_tile> / 4;
 
-/* A block per two outputs, a thread per share; its weights are in registers before x is ready. */
+/* A block per two outputs and few rows. A thread takes one quad of each quarter of a tile, and has
+ * their weights in registers before x is ready. */
 __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / SHARE_VALUES<router_tile>)
     score_kernel(const router_tile *tiles, int column_tiles, int columns, const sl_routing routing,
                  const sl_generated_experts call) {
-    constexpr int QUADS = SHARE_VALUES<router_tile> / 4;
-    __shared__ float4 warp_sums[WARP];
+    __shared__ float4 warp_sums[SCORE_ROWS][WARP];
     let_next_launch_start();
     int row_tile = blockIdx.x / HALF_ROWS, upper = blockIdx.x % HALF_ROWS;
-    int tile = threadIdx.x / QUARTERS, quarter = threadIdx.x % QUARTERS;
-    int column = first_column<router_tile>(tile, quarter);
-    float4 weights[2][QUADS], sums{}; /* the two outputs, and the sum of squares */
-    if (column < columns) {
+    int tile = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
+    auto column = [&](int quarter) { return first_column<router_tile>(tile, quarter) + 4 * quad; };
+    float4 weights[2][QUARTERS];
+#pragma unroll
+    for (int n = 0; n < QUARTERS; n++) {
+        if (column(n) >= columns) break;
         router_tile::share shares[2];
-        tiles[row_tile * column_tiles + tile].read(upper * QUARTERS + quarter, shares);
 #pragma unroll
-        for (int n = 0; n < QUADS; n++)
-#pragma unroll
-            for (int half = 0; half < 2; half++)
-                weights[half][n] =
-                    share_values<router_tile>(shares[half], n) * load4(call.norm + column + 4 * n);
+        for (int i = 0; i < 4; i++) {
+            uint2 pair = tiles[row_tile * column_tiles + tile].packed.pair(upper * QUARTERS + n,
+                                                                           4 * quad + i);
+            shares[0].words[i] = pair.x, shares[1].words[i] = pair.y;
+        }
+        float4 norm = load4(call.norm + column(n));
+        weights[0][n] = share_values<router_tile>(shares[0], 0) * norm;
+        weights[1][n] = share_values<router_tile>(shares[1], 0) * norm;
     }
+    int first_row = blockIdx.y * SCORE_ROWS, rows = min(SCORE_ROWS, routing.rows - first_row);
     wait_for_inputs();
+    for (int row = 0; row < rows; row++) {
+        float4 sums{}; /* the two outputs, and the sum of squares */
+        float4 xs[QUARTERS];
 #pragma unroll
-    for (int n = 0; n < QUADS && column < columns; n++) {
-        float4 x = load4(call.x + size_t(blockIdx.y) * columns + column + 4 * n);
-        sums = {dot(weights[0][n], x, sums.x), dot(weights[1][n], x, sums.y), dot(x, x, sums.z)};
+        for (int n = 0; n < QUARTERS; n++)
+            if (column(n) < columns)
+                xs[n] = load4(call.x + size_t(first_row + row) * columns + column(n));
+#pragma unroll
+        for (int n = 0; n < QUARTERS; n++) {
+            if (column(n) >= columns) break;
+            float4 x = xs[n];
+            sums = {dot(weights[0][n], x, sums.x), dot(weights[1][n], x, sums.y),
+                    dot(x, x, sums.z)};
+        }
+        sums = {lane_sum(sums.x), lane_sum(sums.y), lane_sum(sums.z)};
+        if (lane_index() == 0) warp_sums[row][warp_index()] = sums;
     }
-    sums = {lane_sum(sums.x), lane_sum(sums.y), lane_sum(sums.z)};
-    if (lane_index() == 0) warp_sums[warp_index()] = sums;
     __syncthreads();
-    if (threadIdx.x != 0) return;
-    for (int warp = 1; warp < blockDim.x / WARP; warp++)
-        sums = multiply_add(warp_sums[warp], 1, sums);
+    if (threadIdx.x >= rows) return;
+    float4 sums{};
+    for (int warp = 0; warp < blockDim.x / WARP; warp++)
+        sums = multiply_add(warp_sums[threadIdx.x][warp], 1, sums);
     float factor = rsqrtf(sums.z / columns + call.epsilon);
-    float *out =
-        routing.scores + size_t(blockIdx.y) * routing.score_stride + row_tile * SL_TILE_ROWS;
+    float *out = routing.scores + size_t(first_row + threadIdx.x) * routing.score_stride +
+                 row_tile * SL_TILE_ROWS;
     out[upper] = sums.x * factor;
     out[upper + HALF_ROWS] = sums.y * factor;
 }
@@ -63,32 +80,32 @@ __global__ void __launch_bounds__(matvec::THREADS, 2)
                    const __grid_constant__ sl_routing routing,
                    const __grid_constant__ sl_matvec call) {
     int block = blockIdx.x, kind = SHARED, n = routing.used, expert = 0;
-    if (block >= plan.gate_up[SHARED].blocks) {
-        block -= plan.gate_up[SHARED].blocks;
-        kind = ROUTED, n = block / plan.gate_up[ROUTED].blocks;
-        block -= n * plan.gate_up[ROUTED].blocks;
+    if (block >= plan.gate_up_plans[SHARED].blocks) {
+        block -= plan.gate_up_plans[SHARED].blocks;
+        kind = ROUTED, n = block / plan.gate_up_plans[ROUTED].blocks;
+        block -= n * plan.gate_up_plans[ROUTED].blocks;
         wait_for_inputs();
     }
     let_next_launch_start();
     if (kind == ROUTED)
         expert = __shfl_sync(ALL_LANES, choose(routing, blockIdx.y, n + 1).expert, n);
     const sl_tiled_matrix &matrix = plan.gate_up[kind];
-    matvec::run_block(matrix, matrix.tiles + expert * matrix.bytes, block, call,
-                      call.out + n * plan.gate_up[ROUTED].rows);
+    matvec::run_block<1>(matrix, plan.gate_up_plans[kind], matrix.tiles + expert * matrix.bytes,
+                         block, call, call.out + n * plan.gate_up[ROUTED].rows);
 }
 
 struct alignas(128) down_header {
     barrier barriers[MAX_CHOICES][SL_RING_MAX_STAGES];
-    float sums[MAX_CHOICES][SL_TILE_ROWS];
+    float sums[SL_DOWN_MAX_ROW_TILES][MAX_CHOICES][SL_TILE_ROWS];
 };
 
-static_assert(sizeof(down_header) == SL_EXPERTS_DOWN_HEADER_BYTES, "the plan must know its size");
+static_assert(sizeof(down_header) == SL_DOWN_HEADER_BYTES, "the plan must know its size");
 
 /* One warp prepares the inputs of its own expert, applying SwiGLU if the launch ahead could not. */
 __device__ void prepare_inner(const float *inner, bool activated, int columns,
                               const sl_tiled_part &part, void *inputs) {
     constexpr int BATCH = 4, STRIDE = 4 * WARP;
-    with_input_writer(part, inputs, [&](auto put) {
+    with_input_writer<1>(part, inputs, [&](auto put) {
         int padded_columns = sl_padded_columns(columns);
         for (int first = 4 * lane_index(); first < padded_columns; first += BATCH * STRIDE) {
             float4 x[BATCH];
@@ -100,52 +117,66 @@ __device__ void prepare_inner(const float *inner, bool activated, int columns,
                 if (column < columns) x[i] = silu(x[i]) * load4(inner + columns + column);
 #pragma unroll
             for (int i = 0, column = first; i < BATCH; i++, column += STRIDE)
-                put(column, x[i], column < padded_columns);
+                put(0, column, x[i], column < padded_columns);
         }
     });
     __syncwarp();
 }
 
-/* A block per row tile of outputs, a warp per choice. The bound leaves registers for a mat-vec. */
+/* A block per row and few row tiles of outputs, a warp per choice. The bound leaves registers for a
+ * mat-vec. */
 __global__ void __launch_bounds__(2 * matvec::THREADS)
     down_kernel(const __grid_constant__ sl_experts_plan plan,
                 const __grid_constant__ sl_routing routing, const float *inner, int inner_stride,
                 float *x) {
     let_next_launch_start();
-    if (blockIdx.x >= plan.down[ROUTED].parts[0].row_tiles) return matvec::hold_place();
+    int first_tile = blockIdx.x * plan.down_row_tiles;
+    int row_tiles = min(plan.down_row_tiles, plan.down[ROUTED].parts[0].row_tiles - first_tile);
+    if (row_tiles <= 0) return matvec::hold_place();
     int row = blockIdx.y, n = uniform_warp_index(), kind = n < routing.used ? ROUTED : SHARED;
     weighted_expert chosen = choose_and_weigh(routing, row);
     const sl_tiled_matrix &matrix = plan.down[kind];
     const sl_tiled_part &part = matrix.parts[0];
     down_header &header = shared_memory<down_header>();
     auto *slots = reinterpret_cast<unsigned char *>(&header + 1) + n * plan.down_warp_bytes[ROUTED];
-    int stages = min(plan.down_stages, part.column_tiles);
+    int stages = sl_down_stages(&plan, &part);
     void *inputs = slots + stages * part.tile_bytes;
     tile_ring<1> ring(matrix.tiles + __shfl_sync(ALL_LANES, chosen.expert, n) * matrix.bytes +
-                          size_t(blockIdx.x) * part.column_tiles * part.tile_bytes,
-                      part.column_tiles, part.tile_bytes, stages, slots, header.barriers[n]);
+                          size_t(first_tile) * part.column_tiles * part.tile_bytes,
+                      row_tiles * part.column_tiles, part.tile_bytes, stages, slots,
+                      header.barriers[n]);
     float weight = __shfl_sync(ALL_LANES, chosen.weight, n);
     if (blockIdx.x == 0 && threadIdx.x < routing.used)
         routing.chosen[row * routing.used + threadIdx.x] = chosen.expert;
-    x += size_t(row) * matrix.rows + blockIdx.x * SL_TILE_ROWS + threadIdx.x;
+    x += size_t(row) * matrix.rows + first_tile * SL_TILE_ROWS;
+    int outputs = row_tiles * SL_TILE_ROWS;
 
     wait_for_inputs();
-    float total = threadIdx.x < SL_TILE_ROWS ? __ldcg(x) : 0, sums[2] = {};
+    float before = threadIdx.x < outputs ? __ldcg(x + threadIdx.x) : 0;
     prepare_inner(inner + size_t(row) * inner_stride + n * plan.gate_up[ROUTED].rows,
                   plan.gate_up[kind].interleaved, matrix.columns, part, inputs);
     with_tiles(part.type, nullptr, [&](auto *type) {
         using Tile = tile_of<decltype(type)>;
+        tile_products<Tile, 1> products;
 #pragma unroll 1
-        for (int tile = 0; tile < part.column_tiles; tile++)
-            add_next_tile<Tile>(sums, ring, static_cast<inputs_for<Tile> *>(inputs)[tile]);
+        for (int row_tile = 0; row_tile < row_tiles; row_tile++) {
+#pragma unroll 1
+            for (int tile = 0; tile < part.column_tiles; tile++)
+                products.add_next(ring, static_cast<inputs_for<Tile, 1> *>(inputs)[tile]);
+            products.finish([&](int, int output, float sum) {
+                header.sums[row_tile][n][output] = sum * weight;
+            });
+        }
     });
-    put_row_sums(header.sums[n], sums[0] * weight, sums[1] * weight);
     __syncthreads();
-    if (threadIdx.x >= SL_TILE_ROWS) return;
+    for (int output = threadIdx.x; output < outputs; output += blockDim.x) {
+        float total = output == threadIdx.x ? before : __ldcg(x + output);
 #pragma unroll
-    for (int i = 0; i < MAX_CHOICES; i++)
-        if (i < blockDim.x / WARP) total += header.sums[i][threadIdx.x];
-    *x = total;
+        for (int i = 0; i < MAX_CHOICES; i++)
+            if (i < blockDim.x / WARP)
+                total += header.sums[output / SL_TILE_ROWS][i][output % SL_TILE_ROWS];
+        x[output] = total;
+    }
 }
 
 } // namespace
@@ -157,7 +188,9 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
     using namespace sluice;
     const sl_tiled_part &part = router->parts[0];
     const sl_tiled_matrix &routed = plan->gate_up[ROUTED], &shared = plan->gate_up[SHARED];
+    const sl_matvec_plan *plans = plan->gate_up_plans;
     sl_matvec gate_up{};
+    gate_up.rows = routing->rows;
     gate_up.in = call->x, gate_up.in_stride = router->columns;
     gate_up.norm = call->norm, gate_up.epsilon = call->epsilon;
     gate_up.out = call->inner, gate_up.out_stride = routing->used * routed.rows + shared.rows;
@@ -166,16 +199,18 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
                             true};
     };
 
-    cudaError_t error = launch(
-        score_kernel,
-        shape(part.row_tiles * HALF_ROWS, SL_ROUND_UP(part.column_tiles * QUARTERS, WARP), 0),
-        reinterpret_cast<const router_tile *>(router->tiles), part.column_tiles, router->columns,
-        *routing, *call);
+    launch_shape scoring =
+        shape(part.row_tiles * HALF_ROWS, SL_ROUND_UP(part.column_tiles * QUADS, WARP), 0);
+    scoring.blocks.y = SL_DIVIDE_UP(routing->rows, SCORE_ROWS);
+    cudaError_t error =
+        launch(score_kernel, scoring, reinterpret_cast<const router_tile *>(router->tiles),
+               part.column_tiles, router->columns, *routing, *call);
     if (error) return error;
-    error = launch(gate_up_kernel,
-                   shape(shared.blocks + routing->used * routed.blocks, matvec::THREADS,
-                         SL_MAX(routed.shared_bytes, shared.shared_bytes)),
-                   *plan, *routing, gate_up);
+    error =
+        launch(gate_up_kernel,
+               shape(plans[SHARED].blocks + routing->used * plans[ROUTED].blocks, matvec::THREADS,
+                     SL_MAX(plans[ROUTED].grid.shared_bytes, plans[SHARED].grid.shared_bytes)),
+               *plan, *routing, gate_up);
     if (error) return error;
     return launch(down_kernel,
                   shape(plan->down_grid.blocks, (routing->used + routing->has_shared) * WARP,

@@ -42,11 +42,10 @@ typedef struct {
     float epsilon;
     float *out;
     bool accumulate; /* out += ... */
-    sl_grid least;   /* see sl_spread */
 } sl_matvec;
 
-cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec *call,
-                           cudaStream_t stream);
+cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec_plan *plan,
+                           const sl_matvec *call, cudaStream_t stream);
 
 /* Whether launches overlap in the code that the current GPU runs. */
 bool sl_cuda_overlaps(void);

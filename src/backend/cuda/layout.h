@@ -23,8 +23,7 @@ typedef struct {
     sl_type type;
     int first_row, rows; /* among the matrix's outputs */
     int row_tiles, column_tiles, tile_columns, tile_bytes;
-    size_t offset;                            /* from the matrix's first tile */
-    int first_block, block_row_tiles, stages; /* of the mat-vec */
+    size_t offset; /* from the matrix's first tile */
 } sl_tiled_part;
 
 typedef struct {
@@ -33,8 +32,7 @@ typedef struct {
      * computes them can multiply them. Needs the two in one type. */
     bool interleaved;
     sl_tiled_part parts[SL_MAX_STACKED];
-    size_t bytes;             /* with experts, of each one; the next follows */
-    int blocks, shared_bytes; /* of the mat-vec */
+    size_t bytes; /* with experts, of each one; the next follows */
 
     unsigned char *tiles;
     float largest; /* magnitude of a weight */

@@ -59,10 +59,11 @@ sluice_status sl_cuda_load_matrix(sl_backend *backend, const sl_stack *stack,
                                   const sl_matrix **matrix, sluice_error *error) {
     sl_cuda *cuda = (sl_cuda *)backend;
     sl_tiled_matrix tiled = sl_tile_layout(stack);
-    if (!sl_plan_matvec(&tiled, &cuda->gpu))
+    sl_matvec_plan plan;
+    if (!sl_plan_matvec(&tiled, 1, &cuda->gpu, &plan))
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                        "a matrix of %d columns needs %d KiB of shared memory, and this GPU has %d",
-                       tiled.columns, tiled.shared_bytes / 1024,
+                       tiled.columns, plan.grid.shared_bytes / 1024,
                        cuda->gpu.block_shared_bytes / 1024);
     sl_cuda_weight *weight;
     void *tiles;

@@ -35,21 +35,26 @@ static size_t most_pages_touched(int runs, int rows) {
     return (size_t)rows / SL_PAGE_TOKENS + 2 * (size_t)runs;
 }
 
-sl_pass_arrays sl_take_pass(sl_arena *arena, int runs, int rows, int outputs) {
+sl_pass_arrays sl_take_pass(sl_arena *arena, const sl_pass *pass) {
     sl_pass_arrays arrays;
-    TAKE(arrays.slots, runs);
-    TAKE(arrays.positions, runs);
-    TAKE(arrays.starts, runs + 1);
-    TAKE(arrays.tokens, rows);
-    TAKE(arrays.output_rows, outputs);
-    TAKE(arrays.draws, outputs);
-    TAKE(arrays.pages, most_pages_touched(runs, rows));
+    TAKE(arrays.slots, pass->run_count);
+    TAKE(arrays.positions, pass->run_count);
+    TAKE(arrays.starts, pass->run_count + 1);
+    TAKE(arrays.tokens, pass->rows);
+    TAKE(arrays.output_rows, pass->output_count);
+    TAKE(arrays.draws, pass->output_count);
+    TAKE(arrays.pages, most_pages_touched(pass->run_count, pass->rows));
+    TAKE(arrays.save_rows, pass->save_count);
+    TAKE(arrays.save_slots, pass->save_count);
     return arrays;
 }
 
 size_t sl_largest_pass_bytes(const sl_limits *limits) {
     sl_arena counting = {0};
-    (void)sl_take_pass(&counting, limits->slots, limits->pass_rows, limits->pass_rows);
+    (void)sl_take_pass(&counting, &(sl_pass){.run_count = limits->slots,
+                                             .rows = limits->pass_rows,
+                                             .output_count = limits->pass_rows,
+                                             .save_count = limits->snapshots});
     return counting.used;
 }
 

@@ -53,13 +53,13 @@ sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl
 /* A pass as kernels read it, packed so that one small copy sends it. */
 typedef struct {
     int32_t *slots, *positions, *starts; /* of the runs */
-    int32_t *tokens, *output_rows;
+    int32_t *tokens, *output_rows, *save_rows, *save_slots;
     sl_draw *draws;
     sl_page_rows *pages;
 } sl_pass_arrays;
 
 /* Where the arrays lie depends only on the counts. */
-sl_pass_arrays sl_take_pass(sl_arena *arena, int runs, int rows, int outputs);
+sl_pass_arrays sl_take_pass(sl_arena *arena, const sl_pass *pass);
 size_t sl_largest_pass_bytes(const sl_limits *limits);
 
 int sl_table_stride(const sl_limits *limits);

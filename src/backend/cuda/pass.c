@@ -33,8 +33,8 @@ static int list_pages(const sl_run *run, sl_page_rows *pages) {
 /* Writes the pass into host memory, and returns its size. */
 static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
     sl_arena host = {.base = cuda->host.pass}, device = {.base = cuda->buffers.pass};
-    sl_pass_arrays arrays = sl_take_pass(&host, pass->run_count, pass->rows, pass->output_count);
-    cuda->arrays = sl_take_pass(&device, pass->run_count, pass->rows, pass->output_count);
+    sl_pass_arrays arrays = sl_take_pass(&host, pass);
+    cuda->arrays = sl_take_pass(&device, pass);
     cuda->page_count = 0;
     for (int i = 0; i < pass->run_count; i++) {
         arrays.slots[i] = pass->runs[i].slot;
@@ -50,6 +50,10 @@ static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
         arrays.draws[i] = (sl_draw){
             .slot = output->slot, .position = output->position, .wanted = output->sampling};
         if (output->sampling) arrays.draws[i].sampling = *output->sampling;
+    }
+    for (int i = 0; i < pass->save_count; i++) {
+        arrays.save_rows[i] = pass->saves[i].row;
+        arrays.save_slots[i] = cuda->limits.slots + pass->saves[i].snapshot;
     }
     return host.used;
 }

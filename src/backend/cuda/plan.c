@@ -2,13 +2,14 @@
 
 enum {
     SHARED_EXPERT_SHARES = 2, /* it is usually stored in twice the bits of the others */
+    EVEN_ROUND = 3,           /* row tiles that share evenly among the warps, at the usual widths */
     LEAST_SLOTS = 4,
     LEAST_RING_TILES = 2,
     GROUPED_COLUMNS = 2048 /* a block's work in all its rounds, to outweigh starting it */
 };
 
-sl_grid sl_spread(sl_grid grid, int rows, const sl_gpu_traits *gpu) {
-    if (rows > 1 || grid.blocks > gpu->multiprocessors || !gpu->sole_shared_bytes) return grid;
+sl_grid sl_spread(sl_grid grid, int batches, const sl_gpu_traits *gpu) {
+    if (batches > 1 || grid.blocks > gpu->multiprocessors || !gpu->sole_shared_bytes) return grid;
     return (sl_grid){gpu->multiprocessors, SL_MAX(grid.shared_bytes, gpu->sole_shared_bytes)};
 }
 
@@ -19,74 +20,106 @@ static int input_bytes(const sl_tiled_part *part) {
            (quantized ? SL_MATVEC_INPUT_BYTES : part->tile_columns * (int)sizeof(float));
 }
 
-static void number_blocks(sl_tiled_matrix *matrix) {
-    matrix->blocks = 0;
-    for (sl_tiled_part *part = matrix->parts; part < matrix->parts + matrix->part_count; part++) {
-        part->first_block = matrix->blocks;
-        matrix->blocks += SL_DIVIDE_UP(part->row_tiles, part->block_row_tiles);
+static void number_blocks(const sl_tiled_matrix *matrix, sl_matvec_plan *plan) {
+    plan->blocks = 0;
+    for (int i = 0; i < matrix->part_count; i++) {
+        plan->parts[i].first_block = plan->blocks;
+        plan->blocks += SL_DIVIDE_UP(matrix->parts[i].row_tiles, plan->parts[i].row_tiles);
     }
 }
 
-/* The part whose blocks would have the fewest bytes with one more row tile, or NULL. */
-static sl_tiled_part *cheapest_to_grow(sl_tiled_matrix *matrix) {
-    sl_tiled_part *cheapest = NULL;
+/* The part whose blocks would have the fewest bytes with one more row tile, or -1. */
+static int cheapest_to_grow(const sl_tiled_matrix *matrix, const sl_matvec_plan *plan) {
+    int cheapest = -1;
     size_t least = SIZE_MAX;
-    for (sl_tiled_part *part = matrix->parts; part < matrix->parts + matrix->part_count; part++) {
-        if (part->block_row_tiles >= SL_MIN(part->row_tiles, SL_MATVEC_MAX_ROW_TILES)) continue;
-        size_t bytes = (size_t)(part->block_row_tiles + 1) * part->column_tiles * part->tile_bytes;
-        if (bytes >= least) continue;
-        least = bytes;
-        cheapest = part;
+    for (int i = 0; i < matrix->part_count; i++) {
+        const sl_tiled_part *part = &matrix->parts[i];
+        size_t bytes =
+            (size_t)(plan->parts[i].row_tiles + 1) * part->column_tiles * part->tile_bytes;
+        if (plan->parts[i].row_tiles < part->row_tiles && bytes < least)
+            least = bytes, cheapest = i;
     }
     return cheapest;
 }
 
-/* Makes the ring of tiles as deep as is useful and fits. Returns a block's shared memory. */
-static int plan_ring(sl_tiled_part *part, const sl_gpu_traits *gpu) {
-    int fixed =
-        SL_MATVEC_HEADER_BYTES + part->block_row_tiles * SL_MATVEC_SUM_BYTES + input_bytes(part);
-    int stage = SL_MATVEC_WARPS * part->tile_bytes;
-    int useful = SL_DIVIDE_UP(part->block_row_tiles * part->column_tiles, SL_MATVEC_WARPS);
-    int fitting = SL_MAX(1, (gpu->preferred_shared_bytes - fixed) / stage);
-    part->stages = SL_MIN(SL_MIN(useful, fitting), SL_MATVEC_MAX_STAGES);
-    return fixed + part->stages * stage;
+/* Up to `most` blocks, with the largest share as small as it can be. */
+static void deal_row_tiles(const sl_tiled_matrix *matrix, int most, sl_matvec_plan *plan) {
+    for (int i = 0; i < matrix->part_count; i++)
+        plan->parts[i].row_tiles = SL_DIVIDE_UP(matrix->parts[i].row_tiles, SL_MAX(most, 1));
+    for (number_blocks(matrix, plan); plan->blocks > most; number_blocks(matrix, plan)) {
+        int part = cheapest_to_grow(matrix, plan);
+        if (part < 0) break;
+        plan->parts[part].row_tiles++;
+    }
 }
 
-bool sl_plan_matvec(sl_tiled_matrix *matrix, const sl_gpu_traits *gpu) {
-    for (int i = 0; i < matrix->part_count; i++) matrix->parts[i].block_row_tiles = 1;
-    /* One block for each multiprocessor, with the largest share as small as it can be. */
-    for (number_blocks(matrix); matrix->blocks > gpu->multiprocessors; number_blocks(matrix)) {
-        sl_tiled_part *part = cheapest_to_grow(matrix);
-        if (!part) break;
-        part->block_row_tiles++;
-    }
-    matrix->shared_bytes = 0;
+/* Spends `room` on a deep ring first, and then on long rounds. Returns a block's shared memory. */
+static int fit_part(const sl_tiled_part *part, int index, int room, sl_matvec_plan *plan) {
+    int row_tiles = plan->parts[index].row_tiles, shortest = SL_MIN(row_tiles, EVEN_ROUND);
+    int sums = plan->width * SL_MATVEC_SUM_BYTES, stage = SL_MATVEC_WARPS * part->tile_bytes;
+    int bytes = SL_MATVEC_HEADER_BYTES + plan->width * input_bytes(part);
+    int useful = SL_DIVIDE_UP(row_tiles * part->column_tiles, SL_MATVEC_WARPS);
+    int stages =
+        SL_MIN(SL_MIN(useful, SL_MATVEC_MAX_STAGES), (room - bytes - shortest * sums) / stage);
+    plan->parts[index].stages = SL_MAX(stages, 1);
+    bytes += plan->parts[index].stages * stage;
+    int longest = SL_MIN((room - bytes) / sums, SL_MATVEC_MAX_SUMS / plan->width);
+    plan->parts[index].round_tiles =
+        row_tiles <= longest ? row_tiles : SL_MAX(shortest, longest - longest % EVEN_ROUND);
+    return bytes + plan->parts[index].round_tiles * sums;
+}
+
+static bool plan_width(const sl_tiled_matrix *matrix, int rows, int width, const sl_gpu_traits *gpu,
+                       sl_matvec_plan *plan) {
+    *plan = (sl_matvec_plan){.width = width, .batches = SL_DIVIDE_UP(rows, width)};
+    deal_row_tiles(matrix, gpu->multiprocessors / plan->batches, plan);
+    /* Only width 1 leaves registers for the launch that overlaps it, and so leaves it room too. */
+    bool alone = width > 1;
+    plan->grid = (sl_grid){plan->blocks, alone ? gpu->sole_shared_bytes : 0};
     for (int i = 0; i < matrix->part_count; i++) {
-        int bytes = plan_ring(&matrix->parts[i], gpu);
-        matrix->shared_bytes = SL_MAX(matrix->shared_bytes, bytes);
+        int bytes = fit_part(&matrix->parts[i], i, gpu->preferred_shared_bytes, plan);
+        if (alone || bytes > gpu->preferred_shared_bytes)
+            bytes = fit_part(&matrix->parts[i], i, gpu->block_shared_bytes, plan);
+        plan->grid.shared_bytes = SL_MAX(plan->grid.shared_bytes, bytes);
     }
-    return matrix->shared_bytes <= gpu->block_shared_bytes;
+    return plan->grid.shared_bytes <= gpu->block_shared_bytes;
+}
+
+bool sl_plan_matvec(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu,
+                    sl_matvec_plan *plan) {
+    enum { WIDE = SL_MATVEC_MAX_WIDTH, NARROW = WIDE / 2 };
+    return (rows > NARROW && plan_width(matrix, rows, WIDE, gpu, plan)) ||
+           (rows > 1 && plan_width(matrix, rows, NARROW, gpu, plan)) ||
+           plan_width(matrix, rows, 1, gpu, plan);
 }
 
 static void size_down(sl_experts_plan *plan, int used) {
     for (int i = 0; i < 2; i++) {
         const sl_tiled_part *part = plan->down[i].parts;
         plan->down_warp_bytes[i] =
-            input_bytes(part) + SL_MIN(plan->down_stages, part->column_tiles) * part->tile_bytes;
+            input_bytes(part) + sl_down_stages(plan, part) * part->tile_bytes;
     }
     plan->down_grid.shared_bytes =
-        SL_EXPERTS_DOWN_HEADER_BYTES + used * plan->down_warp_bytes[0] + plan->down_warp_bytes[1];
+        SL_DOWN_HEADER_BYTES + used * plan->down_warp_bytes[0] + plan->down_warp_bytes[1];
 }
 
-bool sl_plan_experts(sl_experts_plan *plan, int used, const sl_gpu_traits *gpu) {
+bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_traits *gpu) {
+    /* With many rows a block takes more work, to outweigh choosing experts and preparing inputs. */
+    enum { ROWS_PER_GROWTH = 4, MOST_GROWTH = 4 };
+    int row_blocks =
+        gpu->multiprocessors / SL_MIN(SL_DIVIDE_UP(rows, ROWS_PER_GROWTH), MOST_GROWTH);
     bool has_shared = plan->gate_up[1].part_count;
     sl_gpu_traits share = *gpu;
-    share.multiprocessors /= used + (has_shared ? SHARED_EXPERT_SHARES : 0);
-    if (!sl_plan_matvec(&plan->gate_up[0], &share)) return false;
-    share.multiprocessors = gpu->multiprocessors - used * plan->gate_up[0].blocks;
-    if (has_shared && !sl_plan_matvec(&plan->gate_up[1], &share)) return false;
+    share.multiprocessors = row_blocks / (used + (has_shared ? SHARED_EXPERT_SHARES : 0));
+    if (!sl_plan_matvec(&plan->gate_up[0], 1, &share, &plan->gate_up_plans[0])) return false;
+    share.multiprocessors = row_blocks - used * plan->gate_up_plans[0].blocks;
+    if (has_shared && !sl_plan_matvec(&plan->gate_up[1], 1, &share, &plan->gate_up_plans[1]))
+        return false;
 
-    plan->down_grid.blocks = plan->down[0].parts->row_tiles;
+    int row_tiles = plan->down[0].parts->row_tiles;
+    plan->down_row_tiles =
+        SL_MIN(SL_DIVIDE_UP(rows * row_tiles, 2 * gpu->multiprocessors), SL_DOWN_MAX_ROW_TILES);
+    plan->down_grid.blocks = SL_DIVIDE_UP(row_tiles, plan->down_row_tiles);
     plan->down_stages = SL_RING_MAX_STAGES + 1;
     do {
         plan->down_stages--;

@@ -22,7 +22,7 @@ typedef struct {
 /* Overlapping launches leave room for two blocks on each multiprocessor, and the GPU is as happy to
  * put two of one launch there, which then take twice as long. This widens a launch to exactly one
  * block everywhere, which also leaves the next launch just one place on each. */
-sl_grid sl_spread(sl_grid grid, int rows, const sl_gpu_traits *gpu);
+sl_grid sl_spread(sl_grid grid, int batches, const sl_gpu_traits *gpu);
 
 /* ---- The mat-vec ---- */
 
@@ -31,28 +31,46 @@ enum {
     /* Tiles in flight for one warp. Deeper rings only queue, and then a multiprocessor that was
      * dealt two blocks gets no more bandwidth than one that was dealt one. */
     SL_MATVEC_MAX_STAGES = 2,
-    SL_MATVEC_MAX_ROW_TILES = 32,                             /* of one block */
-    SL_MATVEC_HEADER_BYTES = 256,                             /* barriers and sums of squares */
-    SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4, /* for each row tile */
-    SL_MATVEC_INPUT_BYTES = 576                               /* for 256 quantized inputs */
+    SL_MATVEC_MAX_WIDTH = 8,
+    SL_MATVEC_MAX_SUMS = 48, /* of a round: its row tiles times the width */
+    SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4 + 32, /* for each of those */
+    SL_MATVEC_HEADER_BYTES = 640, /* barriers and sums of squares */
+    SL_MATVEC_INPUT_BYTES = 576   /* for 256 quantized inputs */
 };
 
-/* Fills what belongs to the mat-vec. False when a row of inputs does not fit shared memory. */
-bool sl_plan_matvec(sl_tiled_matrix *matrix, const sl_gpu_traits *gpu);
+/* A block takes `row_tiles` of one part, `round_tiles` at a time, for `width` rows of inputs. */
+typedef struct {
+    int width; /* 1, 4 or 8 */
+    int blocks, batches;
+    struct {
+        int first_block, row_tiles, round_tiles, stages;
+    } parts[SL_MAX_STACKED];
+    sl_grid grid; /* for each batch; sl_spread may widen it */
+} sl_matvec_plan;
+
+/* False when a row of inputs does not fit shared memory, and then for any number of rows. */
+bool sl_plan_matvec(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu,
+                    sl_matvec_plan *plan);
 
 /* ---- A generated row's experts ---- */
 
-enum { SL_RING_MAX_STAGES = 4, SL_EXPERTS_DOWN_HEADER_BYTES = 1536 };
+enum { SL_RING_MAX_STAGES = 4, SL_DOWN_MAX_ROW_TILES = 8, SL_DOWN_HEADER_BYTES = 8704 };
 
 /* The matrices of the routed experts, then of the shared one, which may have no parts. */
 typedef struct {
     sl_tiled_matrix gate_up[2], down[2];
-    int down_stages, down_warp_bytes[2];
+    sl_matvec_plan gate_up_plans[2];
+    int down_row_tiles, down_stages, down_warp_bytes[2];
     sl_grid down_grid;
 } sl_experts_plan;
 
-/* Completes a plan that has its matrices. False when they do not fit shared memory. */
-bool sl_plan_experts(sl_experts_plan *plan, int used, const sl_gpu_traits *gpu);
+SL_PORTABLE int sl_down_stages(const sl_experts_plan *plan, const sl_tiled_part *part) {
+    return SL_MIN(plan->down_stages, plan->down_row_tiles * part->column_tiles);
+}
+
+/* Completes a plan that has its matrices. False when they do not fit shared memory, and then
+ * for any number of rows. */
+bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_traits *gpu);
 
 /* ---- The fused product of a prompt ---- */
 

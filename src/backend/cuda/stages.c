@@ -6,6 +6,15 @@ static bool is_generated(const sl_cuda *cuda) {
     return cuda->pass->kind == SL_GENERATED;
 }
 
+static void multiply_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix,
+                               const sl_matvec *call) {
+    sl_matvec_plan plan;
+    (void)sl_plan_matvec(matrix, call->rows, &cuda->gpu, &plan); /* it fitted when it was loaded */
+    /* Every other mat-vec accumulates, which is enough to spread them all. */
+    if (call->accumulate) plan.grid = sl_spread(plan.grid, plan.batches, &cuda->gpu);
+    sl_cuda_note(cuda, sl_cuda_matvec(matrix, &plan, call, cuda->stream));
+}
+
 /* The mat-vec of rms(x; norm), for the caller to say where its results go. */
 static sl_matvec normalized_matvec(const sl_cuda *cuda, const sl_vector *norm) {
     return (sl_matvec){.rows = cuda->pass->rows,
@@ -24,9 +33,7 @@ static void add_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix, const fl
                       .out = cuda->buffers.x,
                       .out_stride = cuda->shape.hidden,
                       .accumulate = true};
-    /* Every other mat-vec comes through here, which is enough to spread them all. */
-    call.least = sl_spread((sl_grid){matrix->blocks, matrix->shared_bytes}, call.rows, &cuda->gpu);
-    sl_cuda_note(cuda, sl_cuda_matvec(matrix, &call, cuda->stream));
+    multiply_generated(cuda, matrix, &call);
 }
 
 void sl_cuda_stage_embed(sl_backend *backend, const sl_matrix *table) {
@@ -44,7 +51,7 @@ void sl_cuda_stage_project(sl_backend *backend, const sl_vector *norm, const sl_
         sl_matvec call = normalized_matvec(cuda, norm);
         call.out = cuda->buffers.projected;
         call.out_stride = sl_product_stride(sl_cuda_tiled(matrix)->rows);
-        sl_cuda_note(cuda, sl_cuda_matvec(sl_cuda_tiled(matrix), &call, cuda->stream));
+        multiply_generated(cuda, sl_cuda_tiled(matrix), &call);
         return;
     }
     (void)sl_prompt_multiply(cuda, sl_cuda_tiled(matrix), sl_prompt_normalize(cuda, norm));
@@ -71,6 +78,8 @@ void sl_cuda_stage_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
                           .starts = cuda->arrays.starts,
                           .slots = cuda->arrays.slots,
                           .positions = cuda->arrays.positions,
+                          .save_rows = cuda->arrays.save_rows,
+                          .save_slots = cuda->arrays.save_slots,
                           .projected = buffers->projected,
                           .projected_stride = sl_product_stride(sl_gdn_projected(&cuda->shape)),
                           .convolved = buffers->convolved,
@@ -144,7 +153,7 @@ void sl_cuda_stage_head(sl_backend *backend, const sl_vector *norm, const sl_mat
     call.in_rows = cuda->arrays.output_rows + first;
     call.out = buffers->logits;
     call.out_stride = cuda->shape.vocabulary;
-    sl_cuda_note(cuda, sl_cuda_matvec(sl_cuda_tiled(matrix), &call, cuda->stream));
+    multiply_generated(cuda, sl_cuda_tiled(matrix), &call);
     sl_draws sample = {.rows = count,
                        .tokens = cuda->shape.tokens,
                        .logit_stride = cuda->shape.vocabulary,

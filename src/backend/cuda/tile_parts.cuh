@@ -25,24 +25,35 @@ struct share_place {
     __device__ int quarter() const { return lane % QUARTERS; }
 };
 
-/* WORDS words for each share, in the register order of a tensor-core operand, so that a warp reads
- * them in 16-byte loads without conflicts. */
+/* WORDS words for each share, in the register order of a tensor-core operand. Cells are permuted so
+ * that a warp meets no bank conflict, whether it reads its own shares or reads across. */
 template <int WORDS>
 struct share_words {
     uint4 cells[WORDS / 2][WARP];
 
+    /* Word i of the lane's upper share, and of its lower. */
+    __device__ const uint2 &pair(int lane, unsigned i) const {
+        return reinterpret_cast<const uint2 *>(&cells[i / 2][place(lane, i / 2)])[i % 2];
+    }
+
     __device__ void put(share_place at, const uint32_t *words) {
 #pragma unroll
         for (int i = 0; i < WORDS; i++)
-            reinterpret_cast<uint32_t *>(&cells[i / 2][at.lane])[i % 2 * 2 + at.half] = words[i];
+            reinterpret_cast<uint32_t *>(
+                &cells[i / 2][place(at.lane, i / 2)])[i % 2 * 2 + at.half] = words[i];
     }
 
     __device__ void get(int lane, uint32_t *upper, uint32_t *lower) const {
 #pragma unroll
         for (int i = 0; i < WORDS; i += 2) {
-            uint4 cell = cells[i / 2][lane];
+            uint4 cell = cells[i / 2][place(lane, i / 2)];
             upper[i] = cell.x, lower[i] = cell.y, upper[i + 1] = cell.z, lower[i + 1] = cell.w;
         }
+    }
+
+  private:
+    static __device__ int place(int lane, int cell) {
+        return lane ^ (lane >> 2 & 2) ^ (cell & 1);
     }
 };
 
@@ -85,7 +96,13 @@ struct six_bit_fields {
 
 /* A packing holds a share's 64 codes in WORDS words. put(words, i, code) adds one, and
  * get(words, n) gives codes 4n to 4n + 3 as bytes. A code may sit high in its byte, which saves a
- * shift; unit(i) is then what one step of code i's byte is worth. */
+ * shift; unit(i) is then what one step of code i's byte is worth.
+ *
+ * across(i, t) says what to put in place of word i so that get(words, 4c) gives quad 4c + t. That
+ * lets four lanes divide one share among them. */
+struct word_source {
+    unsigned index, shift;
+};
 
 __device__ inline uint32_t move_bit(uint32_t word, int from, int to) {
     return from > to ? word >> (from - to) : word << (to - from);
@@ -105,6 +122,10 @@ struct nibble_codes {
         words[n] |= (second ? code >> (BITS - 4) << 4 : code & 15) << byte;
         if constexpr (BITS == 5)
             words[NIBBLE_WORDS + second] |= (second ? code & 1 : code >> 4) << (byte + n);
+    }
+
+    static __device__ word_source across(unsigned i, unsigned t) {
+        return i < NIBBLE_WORDS ? word_source{i + t, 0} : word_source{i, t};
     }
 
     static __device__ uint32_t get(const uint32_t *words, int n) {
@@ -131,6 +152,8 @@ struct level_codes {
     static __device__ void put(uint32_t *words, int i, uint32_t code) {
         words[i / 8] |= code << i % 8 * 4;
     }
+
+    static __device__ word_source across(unsigned i, unsigned t) { return {i + t / 2, t % 2 * 16}; }
 
     static __device__ uint32_t get(const uint32_t *words, int n) {
         uint32_t nibbles = words[n / 2] >> n % 2 * 16;
@@ -178,6 +201,10 @@ struct short_codes {
         if constexpr (SIGNED) words[LOW_WORDS + n / 8] |= (code >> 2 & 1) << (byte + n % 8);
     }
 
+    static __device__ word_source across(unsigned i, unsigned t) {
+        return {i, i < LOW_WORDS ? 2 * t : t};
+    }
+
     static __device__ uint32_t get(const uint32_t *words, int n) {
         uint32_t codes = move_bit(words[n / 4], n % 4 * 2, LOWEST_BIT) & EACH_BYTE * 3
                                                                              << LOWEST_BIT;
@@ -187,28 +214,27 @@ struct short_codes {
     }
 };
 
-/* Three words hold 16 signed codes: twelve in the top six bits of their bytes, and the last four in
- * the bits left over. */
+/* Signed codes of six bits, high in their bytes. Their top four bits lie as in nibble_codes, and
+ * each 16's remaining bits fill a word. */
 struct six_bit_codes {
-    static constexpr int WORDS = 12;
+    static constexpr int WORDS = 12, NIBBLE_WORDS = 8;
     static constexpr bool SIGNED = true;
 
     static constexpr __device__ float unit(int) { return 0.25f; }
 
     static __device__ void put(uint32_t *words, int i, uint32_t code) {
-        uint32_t *group = words + i / 16 * 3;
-        int n = i % 16 / 4, byte = i % 4 * 8;
-#pragma unroll
-        for (int word = 0; word < 3; word++)
-            if (n == word || n == 3)
-                group[word] |= (n == 3 ? code >> 2 * word & 3 : (code & 63) << 2) << byte;
+        int n = i / 4, byte = i % 4 * 8;
+        words[n % NIBBLE_WORDS] |= (code >> 2 & 15) << (byte + n / NIBBLE_WORDS * 4);
+        words[NIBBLE_WORDS + n / 4] |= (code & 3) << (byte + n % 4 * 2);
+    }
+
+    static __device__ word_source across(unsigned i, unsigned t) {
+        return i < NIBBLE_WORDS ? word_source{i + t, 0} : word_source{i, 2 * t};
     }
 
     static __device__ uint32_t get(const uint32_t *words, int n) {
-        const uint32_t *group = words + n / 4 * 3;
-        constexpr uint32_t LOW = EACH_BYTE * 3;
-        if (n % 4 < 3) return group[n % 4] & ~LOW;
-        return (group[0] & LOW) * 4 + (group[1] & LOW) * 16 + (group[2] & LOW) * 64;
+        return (move_bit(words[n % NIBBLE_WORDS], n / NIBBLE_WORDS * 4, 4) & EACH_BYTE * 0xf0) |
+               (move_bit(words[NIBBLE_WORDS + n / 4], n % 4 * 2, 2) & EACH_BYTE * 0x0c);
     }
 };
 
@@ -221,6 +247,8 @@ struct byte_codes {
     static __device__ void put(uint32_t *words, int i, uint32_t code) {
         words[i / 4] |= (code & 255) << i % 4 * 8;
     }
+
+    static __device__ word_source across(unsigned i, unsigned t) { return {i + t, 0}; }
 
     static __device__ uint32_t get(const uint32_t *words, int n) { return words[n]; }
 };
@@ -240,6 +268,10 @@ struct grid_codes {
         words[n / 4] |= (code & 255) << n % 4 * 8;
         words[SIGNS + n / 8] |= code >> SIGN_BIT << (i % 4 * 8 + n % 8);
         words[NINTH_BITS] |= (code >> 8 & 1) << n;
+    }
+
+    static __device__ word_source across(unsigned i, unsigned t) {
+        return {i, i < SIGNS ? 8 * t : t};
     }
 
     static __device__ uint32_t get(const uint32_t *words, int n) {

@@ -1,122 +1,55 @@
-/* One tile times a row of inputs, and the form that inputs take in shared memory for it.
+/* A warp's products of tiles with rows of inputs.
  *
- * Quantized weights meet 16-bit fixed-point inputs on the integer tensor cores, as a high and a low
- * plane of signed bytes, so the sums are exact. The product's eight columns are not spent on
- * tokens: columns 2t and 2t + 1 hold the two planes of quarter t and zeros elsewhere. Lane 4g + t
- * thus receives the dot products of its own two shares, and applies only their scales. */
+ * Quantized tiles go through the integer tensor cores, so a group's dot product is exact however it
+ * is arranged. Each quarter of a row of weights then has its own fp32 sum over groups and tiles,
+ * and the four meet at the end as (first + third) + (second + fourth). That is why a row of inputs
+ * gets the same bits from each class here. */
 #pragma once
 
-#include "backend/cuda/plan.h"
-#include "backend/cuda/tiles.cuh"
+#include "backend/cuda/tile_inputs.cuh"
 
 namespace sluice {
 
-/* The inputs under one quantized tile. */
-struct fixed_inputs {
-    static constexpr int GROUP = 32, CELL = 16;
-    uint4 planes[QUANT_SHARE / CELL][2 * QUARTERS];
-    float2 groups[SL_SPAN_COLUMNS / GROUP]; /* the value of one step, and the group's sum */
-
-    /* Sixteen bytes of the product's column `plane`, permuted against bank conflicts. */
-    __device__ uint4 &cell(int index, int plane) {
-        return planes[index][plane ^ (index & 1) ^ (index & 2) << 1];
-    }
-
-    /* Called by a whole warp, with four neighbouring values in each lane. A value that is not
-     * finite makes the step so, and with it every output. */
-    __device__ void put(unsigned column, float4 x, bool wanted) {
-        constexpr float STEPS = 127 * 256;
-        /* Adding 1.5 * 2^23 rounds to an integer; 128 more lets the low byte be signed. */
-        constexpr float ROUNDER = 0x1.8p23f + 128;
-        uint32_t bits = lane_max<GROUP / 4>(largest_magnitude(x));
-        float step = __uint_as_float(max(bits, magnitude_bits(1e-30f))) * (1 / STEPS);
-        float4 fixed = multiply_add(x, __fdividef(1, step), {ROUNDER, ROUNDER, ROUNDER, ROUNDER});
-        uint32_t first = __byte_perm(__float_as_uint(fixed.x), __float_as_uint(fixed.y), 0x5140);
-        uint32_t second = __byte_perm(__float_as_uint(fixed.z), __float_as_uint(fixed.w), 0x5140);
-        /* Of the rounded values, so that a weight's minimum cancels their error as its code adds
-         * it. */
-        float sum = step * lane_sum<GROUP / 4>((fixed.x - ROUNDER) + (fixed.y - ROUNDER) +
-                                               (fixed.z - ROUNDER) + (fixed.w - ROUNDER));
-        if (!wanted) return;
-        int index = column % QUANT_SHARE / CELL, plane = column / QUANT_SHARE * 2;
-        int word = column % CELL / 4;
-        reinterpret_cast<uint32_t *>(&cell(index, plane))[word] =
-            __byte_perm(first, second, 0x7632);
-        reinterpret_cast<uint32_t *>(&cell(index, plane + 1))[word] =
-            __byte_perm(first, second, 0x5410) ^ EACH_BYTE * 0x80;
-        if (column % GROUP == 0) groups[column / GROUP] = {step, sum};
-    }
-};
-
-static_assert(sizeof(fixed_inputs) == SL_MATVEC_INPUT_BYTES, "the plan must know its size");
-
-/* The inputs under one unquantized tile. */
-struct float_inputs {
-    float4 quads[SL_STEP_COLUMNS / QUARTERS / 4][QUARTERS];
-};
-
-/* Calls read(put), where put(column, four values, wanted) fills the inputs under a row of the
- * part's tiles, and is called by whole warps. */
-template <typename Read>
-__device__ void with_input_writer(const sl_tiled_part &part, void *inputs, Read read) {
-    if (part.tile_columns == SL_SPAN_COLUMNS)
-        read([&](unsigned column, float4 x, bool wanted) {
-            static_cast<fixed_inputs *>(inputs)[column / SL_SPAN_COLUMNS].put(
-                column % SL_SPAN_COLUMNS, x, wanted);
-        });
-    else
-        read([&](unsigned column, float4 x, bool wanted) {
-            unsigned quad = column / SL_SPAN_COLUMNS * (QUANT_SHARE / 4) + column % QUANT_SHARE / 4;
-            if (wanted)
-                static_cast<float4 *>(inputs)[quad * QUARTERS + column / QUANT_SHARE % QUARTERS] =
-                    x;
-        });
-}
-
-template <typename Tile>
-using inputs_for = std::conditional_t<Tile::QUANTIZED, fixed_inputs, float_inputs>;
+/* sums += codes * x, over the 16 values of one cell, or the 32 of two. */
+#define SL_MULTIPLY(SHAPE, TYPE, OPERANDS, ...)                                                    \
+    asm("mma.sync.aligned.m16n8" SHAPE ".row.col.s32." TYPE ".s8.s32 {%0,%1,%2,%3}," OPERANDS      \
+        ", {%0,%1,%2,%3};"                                                                         \
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                               \
+        : __VA_ARGS__)
+#define SL_MULTIPLY_EITHER(SHAPE, OPERANDS, ...)                                                   \
+    if (SIGNED)                                                                                    \
+        SL_MULTIPLY(SHAPE, "s8", OPERANDS, __VA_ARGS__);                                           \
+    else                                                                                           \
+        SL_MULTIPLY(SHAPE, "u8", OPERANDS, __VA_ARGS__)
 
 template <bool SIGNED>
-__device__ void multiply_bytes(int (&sums)[4], uint4 codes, uint32_t x0, uint32_t x1) {
-#define SL_MULTIPLY_BYTES(TYPE)                                                                    \
-    asm("mma.sync.aligned.m16n8k32.row.col.s32." TYPE ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7},"      \
-        "{%8,%9}, {%0,%1,%2,%3};"                                                                  \
-        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                               \
-        : "r"(codes.x), "r"(codes.y), "r"(codes.z), "r"(codes.w), "r"(x0), "r"(x1))
-    if (SIGNED)
-        SL_MULTIPLY_BYTES("s8");
-    else
-        SL_MULTIPLY_BYTES("u8");
-#undef SL_MULTIPLY_BYTES
+__device__ void multiply_bytes(int (&sums)[4], uint2 codes, uint32_t x) {
+    SL_MULTIPLY_EITHER("k16", "{%4,%5}, {%6}", "r"(codes.x), "r"(codes.y), "r"(x));
 }
 
-/* Adds the products of the lane's upper and lower shares to `sums`. */
+template <bool SIGNED>
+__device__ void multiply_bytes(int (&sums)[4], uint2 first, uint2 second, uint32_t x0,
+                               uint32_t x1) {
+    SL_MULTIPLY_EITHER("k32", "{%4,%5,%6,%7}, {%8,%9}", "r"(first.x), "r"(first.y), "r"(second.x),
+                       "r"(second.y), "r"(x0), "r"(x1));
+}
+
+#undef SL_MULTIPLY_EITHER
+#undef SL_MULTIPLY
+
+constexpr uint2 ONES = {EACH_BYTE, EACH_BYTE};
+
+/* What the tensor cores found for one group of a lane's two shares and one row of inputs. */
 template <typename Tile>
-__device__ void add_product(float (&sums)[2], const typename Tile::share (&shares)[2],
-                            fixed_inputs &inputs) {
-    constexpr int GROUP_CELLS = Tile::GROUP / fixed_inputs::CELL;
+struct group_dots {
     /* Minimums for groups smaller than the inputs' need sums of their own. */
-    constexpr bool OWN_TOTALS = Tile::HAS_MIN && Tile::GROUP < fixed_inputs::GROUP;
-    constexpr uint4 ONES = {EACH_BYTE, EACH_BYTE, EACH_BYTE, EACH_BYTE};
-    int quarter = lane_index() % QUARTERS, plane = lane_index() / QUARTERS;
-    float4 groups = reinterpret_cast<const float4 *>(inputs.groups)[quarter];
-    auto codes = [&](int n) {
-        return uint4{shares[0].codes(n), shares[1].codes(n), shares[0].codes(n + 1),
-                     shares[1].codes(n + 1)};
-    };
-#pragma unroll
-    for (int group = 0; group < Tile::GROUPS; group++) {
-        int dots[4] = {}, totals[4] = {};
-#pragma unroll
-        for (int cell = group * GROUP_CELLS; cell < (group + 1) * GROUP_CELLS; cell++) {
-            uint4 x = plane / 2 == quarter ? inputs.cell(cell, plane) : uint4{};
-            multiply_bytes<Tile::SIGNED>(dots, codes(4 * cell), x.x, x.y);
-            multiply_bytes<Tile::SIGNED>(dots, codes(4 * cell + 2), x.z, x.w);
-            if (!OWN_TOTALS) continue;
-            multiply_bytes<true>(totals, ONES, x.x, x.y);
-            multiply_bytes<true>(totals, ONES, x.z, x.w);
-        }
-        bool second = group * Tile::GROUP >= fixed_inputs::GROUP;
+    static constexpr bool OWN_TOTALS = Tile::HAS_MIN && Tile::GROUP < fixed_quad::GROUP;
+    int dots[4] = {}, totals[4] = {};
+
+    /* `groups` is the steps and sums of the inputs under the shares. */
+    __device__ void add_to(float (&sums)[2], const typename Tile::share (&shares)[2], int group,
+                           float4 groups) const {
+        bool second = group * Tile::GROUP >= fixed_quad::GROUP;
         float step = second ? groups.z : groups.x, total = second ? groups.w : groups.y;
         if (OWN_TOTALS) total = step * float(totals[0] * 256 + totals[1]);
 #pragma unroll
@@ -126,35 +59,147 @@ __device__ void add_product(float (&sums)[2], const typename Tile::share (&share
             if (Tile::HAS_MIN) sums[half] = fmaf(-shares[half].min[group], total, sums[half]);
         }
     }
+};
+
+template <typename Share>
+__device__ uint2 both_codes(const Share (&shares)[2], int n) {
+    return {shares[0].codes(n), shares[1].codes(n)};
 }
 
-template <typename Tile>
-__device__ void add_product(float (&sums)[2], const typename Tile::share (&shares)[2],
-                            float_inputs &inputs) {
-    constexpr int QUADS = SHARE_VALUES<Tile> / 4;
+/* Each lane works on its own shares. For quantized tiles that takes one row of inputs: of the eight
+ * columns, two have quarter t's planes in lane t's places and zeros elsewhere. */
+template <typename Tile, int WIDTH>
+class own_products {
+  public:
+    template <typename Ring>
+    __device__ void add_next(Ring &ring, inputs_for<Tile, WIDTH> &inputs) {
+        typename Tile::share shares[2];
+        ring.wait();
+        ring.template front<Tile>().read(lane_index(), shares);
+        ring.pop();
 #pragma unroll
-    for (int n = 0; n < QUADS; n++) {
-        float4 x = inputs.quads[n][lane_index() % QUARTERS];
-#pragma unroll
-        for (int half = 0; half < 2; half++)
-            sums[half] = dot(share_values<Tile>(shares[half], n), x, sums[half]);
+        for (int row = 0; row < WIDTH; row++) add(sums[row], shares, inputs[row]);
     }
-}
 
-template <typename Tile, typename Ring>
-__device__ void add_next_tile(float (&sums)[2], Ring &ring, inputs_for<Tile> &inputs) {
-    typename Tile::share shares[2];
-    ring.wait();
-    ring.template front<Tile>().read(lane_index(), shares);
-    ring.pop();
-    add_product<Tile>(sums, shares, inputs);
-}
+    /* Calls put(row of inputs, row of the tile, sum) once in the warp for each, and starts afresh.
+     */
+    template <typename Put>
+    __device__ void finish(Put put) {
+        bool lower = lane_index() & 2; /* lanes swap halves, so that one exchange serves both */
+#pragma unroll
+        for (int row = 0; row < WIDTH; row++) {
+            float own = lower ? sums[row][1] : sums[row][0],
+                  other = lower ? sums[row][0] : sums[row][1];
+            float sum = lane_sum<2>(own + __shfl_xor_sync(ALL_LANES, other, 2));
+            if (lane_index() % 2 == 0) put(row, lane_index() / QUARTERS + lower * HALF_ROWS, sum);
+            sums[row][0] = sums[row][1] = 0;
+        }
+    }
 
-/* Joins the lanes' sums into one for each of the tile's rows. */
-__device__ inline void put_row_sums(float *rows, float upper, float lower) {
-    upper = lane_sum<QUARTERS>(upper), lower = lane_sum<QUARTERS>(lower);
-    rows += lane_index() / QUARTERS;
-    if (lane_index() % QUARTERS == 0) rows[0] = upper, rows[HALF_ROWS] = lower;
-}
+  private:
+    float sums[WIDTH][2] = {};
+
+    static __device__ void add(float (&sums)[2], const typename Tile::share (&shares)[2],
+                               one_row &inputs) {
+        constexpr int GROUP_CELLS = Tile::GROUP / fixed_quad::CELL;
+        int quarter = lane_index() % QUARTERS, plane = lane_index() / QUARTERS;
+        float4 groups = inputs.groups[quarter];
+#pragma unroll
+        for (int group = 0; group < Tile::GROUPS; group++) {
+            group_dots<Tile> found;
+#pragma unroll
+            for (int cell = group * GROUP_CELLS; cell < (group + 1) * GROUP_CELLS; cell++) {
+                uint4 x = plane / 2 == quarter ? inputs.cell(cell, plane) : uint4{};
+                auto codes = [&](int n) { return both_codes(shares, 4 * cell + n); };
+                multiply_bytes<Tile::SIGNED>(found.dots, codes(0), codes(1), x.x, x.y);
+                multiply_bytes<Tile::SIGNED>(found.dots, codes(2), codes(3), x.z, x.w);
+                if (!found.OWN_TOTALS) continue;
+                multiply_bytes<true>(found.totals, ONES, ONES, x.x, x.y);
+                multiply_bytes<true>(found.totals, ONES, ONES, x.z, x.w);
+            }
+            found.add_to(sums, shares, group, groups);
+        }
+    }
+
+    static __device__ void add(float (&sums)[2], const typename Tile::share (&shares)[2],
+                               float_row &inputs) {
+#pragma unroll
+        for (int n = 0; n < SHARE_VALUES<Tile> / 4; n++) {
+            float4 x = inputs.quads[n][lane_index() % QUARTERS];
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                sums[half] = dot(share_values<Tile>(shares[half], n), x, sums[half]);
+        }
+    }
+};
+
+/* Four lanes divide each of their shares among them, so the eight columns are free for four rows of
+ * inputs, and lane t gets the dot products of row t. It needs the scales of all four quarters. */
+template <typename Tile, int WIDTH>
+class wide_products {
+  public:
+    template <typename Ring>
+    __device__ void add_next(Ring &ring, fixed_inputs<WIDTH> &inputs) {
+        typename Tile::share shares[QUARTERS][2];
+        int own = lane_index() % QUARTERS;
+        ring.wait();
+#pragma unroll
+        for (int quarter = 0; quarter < QUARTERS; quarter++) {
+            const Tile &tile = ring.template front<Tile>();
+            tile.read(lane_index() - own + quarter, shares[quarter]);
+            tile.read_across(lane_index() - own + quarter, own, shares[quarter]);
+        }
+        ring.pop();
+#pragma unroll
+        for (int quarter = 0; quarter < QUARTERS; quarter++)
+#pragma unroll
+            for (int set = 0; set < SETS; set++)
+                add(sums[set][quarter], shares[quarter], inputs[set].planes[quarter][lane_index()],
+                    inputs[set].groups[quarter][own]);
+    }
+
+    /* As in own_products. */
+    template <typename Put>
+    __device__ void finish(Put put) {
+#pragma unroll
+        for (int set = 0; set < SETS; set++)
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                auto take = [&](int quarter) {
+                    float sum = sums[set][quarter][half];
+                    sums[set][quarter][half] = 0;
+                    return sum;
+                };
+                put(set * four_rows::ROWS + lane_index() % QUARTERS,
+                    lane_index() / QUARTERS + half * HALF_ROWS,
+                    (take(0) + take(2)) + (take(1) + take(3)));
+            }
+    }
+
+  private:
+    static constexpr int SETS = WIDTH / four_rows::ROWS;
+    float sums[SETS][QUARTERS][2] = {};
+
+    static __device__ void add(float (&sums)[2], const typename Tile::share (&shares)[2],
+                               uint4 cells, float4 groups) {
+        const uint32_t x[] = {cells.x, cells.y, cells.z, cells.w};
+        auto codes = [&](int cell) { return both_codes(shares, 4 * cell); };
+#pragma unroll
+        for (int group = 0; group < Tile::GROUPS; group++) {
+            group_dots<Tile> found;
+            if constexpr (Tile::GROUP == fixed_quad::CELL)
+                multiply_bytes<Tile::SIGNED>(found.dots, codes(group), x[group]);
+            else
+                multiply_bytes<Tile::SIGNED>(found.dots, codes(2 * group), codes(2 * group + 1),
+                                             x[2 * group], x[2 * group + 1]);
+            if (found.OWN_TOTALS) multiply_bytes<true>(found.totals, ONES, x[group]);
+            found.add_to(sums, shares, group, groups);
+        }
+    }
+};
+
+template <typename Tile, int WIDTH>
+using tile_products = std::conditional_t<(Tile::QUANTIZED && WIDTH > 1), wide_products<Tile, WIDTH>,
+                                         own_products<Tile, WIDTH>>;
 
 } // namespace sluice

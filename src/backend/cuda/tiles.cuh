@@ -26,6 +26,18 @@ struct quant_tile {
 
     share_words<Codes::WORDS> packed;
 
+    /* After read(lane, shares): makes codes(4c) give quad 4c + t instead. Other quads are lost. */
+    __device__ void read_across(int lane, int t, share (&shares)[2]) const {
+#pragma unroll
+        for (int i = 0; i < Codes::WORDS; i++) {
+            word_source from = Codes::across(i, t);
+            uint2 pair =
+                packed.pair(lane, from.index); /* those that no quad 4c uses are not loaded */
+            shares[0].words[i] = pair.x >> from.shift, shares[1].words[i] = pair.y >> from.shift;
+        }
+        for (share &half : shares) half.words[Codes::WORDS] >>= t;
+    }
+
   protected:
     /* Returns the word that follows the packed ones. */
     template <typename CodeOf>
@@ -41,6 +53,7 @@ struct quant_tile {
     template <typename FactorsOf>
     __device__ void get(int lane, share (&shares)[2], FactorsOf factors_of) const {
         packed.get(lane, shares[0].words, shares[1].words);
+        shares[0].words[Codes::WORDS] = shares[1].words[Codes::WORDS] = 0;
 #pragma unroll
         for (int half = 0; half < 2; half++)
 #pragma unroll

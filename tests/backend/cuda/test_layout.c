@@ -34,21 +34,25 @@ static void tiles_are_as_large_as_the_file(void **unused) {
     }
 }
 
+static void check_rows(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu) {
+    sl_matvec_plan plan;
+    assert_true(sl_plan_matvec(matrix, rows, gpu, &plan));
+    assert_in_range(plan.batches * plan.width, rows, rows + plan.width - 1);
+    int blocks = 0;
+    for (int i = 0; i < matrix->part_count; i++) {
+        assert_int_equal(plan.parts[i].first_block, blocks);
+        assert_in_range(plan.parts[i].round_tiles * plan.width, 1, SL_MATVEC_MAX_SUMS);
+        assert_in_range(plan.parts[i].stages, 1, SL_MATVEC_MAX_STAGES);
+        blocks += SL_DIVIDE_UP(matrix->parts[i].row_tiles, plan.parts[i].row_tiles);
+    }
+    assert_int_equal(plan.blocks, blocks);
+    assert_in_range(plan.grid.shared_bytes, 1, gpu->block_shared_bytes);
+    if (rows == 1) assert_in_range(blocks, gpu->multiprocessors * 3 / 4, gpu->multiprocessors);
+}
+
 static void check_plan(const sl_stack *stack, const sl_gpu_traits *gpu) {
     sl_tiled_matrix matrix = sl_tile_layout(stack);
-    assert_true(sl_plan_matvec(&matrix, gpu));
-    assert_in_range(matrix.shared_bytes, 1, gpu->preferred_shared_bytes);
-    int blocks = 0;
-    for (const sl_tiled_part *part = matrix.parts; part < matrix.parts + matrix.part_count;
-         part++) {
-        assert_int_equal(part->first_block, blocks);
-        assert_in_range(part->block_row_tiles, 1, SL_MATVEC_MAX_ROW_TILES);
-        assert_in_range(part->stages, 1, SL_MATVEC_MAX_STAGES);
-        blocks += SL_DIVIDE_UP(part->row_tiles, part->block_row_tiles);
-    }
-    assert_int_equal(matrix.blocks, blocks);
-    if (matrix.parts[0].block_row_tiles < SL_MATVEC_MAX_ROW_TILES)
-        assert_in_range(blocks, gpu->multiprocessors * 3 / 4, gpu->multiprocessors);
+    for (int rows = 1; rows <= SL_MAX_SLOTS; rows++) check_rows(&matrix, rows, gpu);
 }
 
 static void plans_cover_the_rows_and_fit_the_card(void **unused) {
@@ -62,13 +66,13 @@ static void plans_cover_the_rows_and_fit_the_card(void **unused) {
 static void a_row_too_long_for_the_card_is_refused(void **unused) {
     (void)unused;
     sl_tiled_matrix matrix = layout_of(SL_F16, 5120, 25600);
-    assert_false(sl_plan_matvec(&matrix, &RTX_3090));
-    assert_true(sl_plan_matvec(&matrix, &H100));
+    assert_false(sl_plan_matvec(&matrix, 1, &RTX_3090, &(sl_matvec_plan){0}));
+    assert_true(sl_plan_matvec(&matrix, 1, &H100, &(sl_matvec_plan){0}));
 
     sl_experts_plan plan = {.gate_up = {layout_of(SL_F16, 8192, 2048)},
                             .down = {layout_of(SL_F16, 2048, 4096)}};
-    assert_false(sl_plan_experts(&plan, 8, &RTX_3090));
-    assert_true(sl_plan_experts(&plan, 8, &H100));
+    assert_false(sl_plan_experts(&plan, 1, 8, &RTX_3090));
+    assert_true(sl_plan_experts(&plan, 1, 8, &H100));
 }
 
 static void only_a_launch_that_fits_one_wave_is_spread(void **unused) {
@@ -111,10 +115,12 @@ static void check_experts(const sl_gpu_traits *gpu) {
             sl_tiled_matrix gate_up = layout_of(type, 2 * shapes[i].width, shapes[i].hidden);
             sl_tiled_matrix down = layout_of(type, shapes[i].hidden, shapes[i].width);
             sl_experts_plan plan = {.gate_up = {gate_up, gate_up}, .down = {down, down}};
-            assert_true(sl_plan_experts(&plan, shapes[i].used, gpu));
-            assert_in_range(shapes[i].used * plan.gate_up[0].blocks + plan.gate_up[1].blocks,
+            assert_true(sl_plan_experts(&plan, 1, shapes[i].used, gpu));
+            assert_in_range(shapes[i].used * plan.gate_up_plans[0].blocks +
+                                plan.gate_up_plans[1].blocks,
                             gpu->multiprocessors / 2, gpu->multiprocessors);
             for (int rows = 1; rows <= 4096; rows *= 2) {
+                assert_true(sl_plan_experts(&plan, rows, shapes[i].used, gpu));
                 int batch = sl_expert_batch(rows * shapes[i].used, shapes[i].experts, gpu);
                 check_fused(&down, sl_plan_grouped(&down, batch, gpu), gpu);
                 check_fused(&gate_up, sl_plan_fused(&gate_up, rows, gpu), gpu);

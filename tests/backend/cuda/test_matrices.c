@@ -66,6 +66,12 @@ static double *wanted_product(const matrix *m, const float *in, input_form form)
     return out;
 }
 
+static void multiply(const matrix *m, const sl_matvec *call, const sl_gpu_traits *gpu) {
+    sl_matvec_plan plan;
+    assert_true(sl_plan_matvec(&m->tiled, call->rows, gpu, &plan));
+    assert_cuda(sl_cuda_matvec(&m->tiled, &plan, call, NULL));
+}
+
 static float *product(matrix *m, const float *in, input_form form, const sl_gpu_traits *gpu) {
     int columns = m->tiled.columns, rows = m->tiled.rows;
     float *data = to_device(in, (2 * columns + rows) * sizeof *in);
@@ -75,8 +81,7 @@ static float *product(matrix *m, const float *in, input_form form, const sl_gpu_
                       .epsilon = EPSILON,
                       .out = data + columns + columns,
                       .accumulate = form == ADDED};
-    assert_true(sl_plan_matvec(&m->tiled, gpu));
-    assert_cuda(sl_cuda_matvec(&m->tiled, &call, NULL));
+    multiply(m, &call, gpu);
     float *out = from_device(call.out, rows * sizeof *out);
     device_free(data);
     return out;
@@ -126,6 +131,60 @@ static void stacks_keep_their_order(void **unused) {
     }
 }
 
+/* Returns the outputs of `rows` rows, computed `at_once` in a call. */
+static float *many_products(const matrix *m, input_form form, int rows, int at_once) {
+    uint64_t seed = 3;
+    size_t columns = (size_t)m->tiled.columns, outputs = (size_t)m->tiled.rows;
+    size_t count = (rows + 1) * (columns + outputs);
+    float *values = random_vector(&seed, count, -1, 2), *in = to_device(values, count * sizeof *in);
+    float *norm = in + rows * columns, *out = norm + columns;
+    for (int row = 0; row < rows; row += at_once)
+        multiply(m,
+                 &(sl_matvec){.rows = SL_MIN(at_once, rows - row),
+                              .in = in + row * columns,
+                              .in_stride = (int)columns,
+                              .norm = form == NORMED ? norm : NULL,
+                              .epsilon = EPSILON,
+                              .out = out + row * outputs,
+                              .out_stride = (int)outputs,
+                              .accumulate = form == ADDED},
+                 at_once % 2 ? &LARGE_GPU : &SMALL_GPU);
+    float *results = from_device(out, (rows + 1) * outputs * sizeof *out);
+    device_free(in);
+    free(values);
+    return results;
+}
+
+/* The row after the last is compared too, as no call may write there. */
+static void check_widths(const matrix *m, input_form form) {
+    enum { ROWS = 19 };
+    const int widths[] = {2, 3, 6, ROWS};
+    float *alone = many_products(m, form, ROWS, 1);
+    for (size_t i = 0; i < SL_COUNT(widths); i++) {
+        float *together = many_products(m, form, ROWS, widths[i]);
+        if (memcmp(alone, together, sizeof *alone * (ROWS + 1) * m->tiled.rows) != 0)
+            fail_msg("%s differs at %d rows", sl_types[m->tiled.parts->type].name, widths[i]);
+        free(together);
+    }
+    free(alone);
+}
+
+static void rows_have_the_same_bits_in_any_company(void **unused) {
+    (void)unused;
+    for (sl_type type = 0; type < SL_TYPE_COUNT; type++)
+        for (int tiles = 1; tiles < 16; tiles += 6) {
+            matrix m = make_matrix(1, &type, (int[]){523}, columns_for(type, tiles), false);
+            for (input_form form = PLAIN; form < FORMS; form++) check_widths(&m, form);
+            free_matrix(&m);
+        }
+    matrix stacks[STACK_COUNT];
+    make_stacks(stacks);
+    for (int i = 0; i < STACK_COUNT; i++) {
+        check_widths(&stacks[i], NORMED);
+        free_matrix(&stacks[i]);
+    }
+}
+
 /* With many rows the tiles come from L2, fast enough to overtake a slot's last reader. */
 static void busy_multiprocessors_change_no_bit(void **unused) {
     (void)unused;
@@ -136,11 +195,14 @@ static void busy_multiprocessors_change_no_bit(void **unused) {
     float *out = device_poisoned(sizeof(float) * ROWS * OUTPUTS);
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
         matrix m = make_matrix(1, &type, (int[]){OUTPUTS}, COLUMNS, false);
-        assert_true(sl_plan_matvec(&m.tiled, &(sl_gpu_traits){32, 99 << 10, 99 << 10, 0}));
+        sl_matvec_plan plan;
+        assert_true(
+            sl_plan_matvec(&m.tiled, 1, &(sl_gpu_traits){32, 99 << 10, 99 << 10, 0}, &plan));
+        plan.batches = ROWS;
         for (int round = 0; round < ROUNDS; round++) {
             sl_matvec call = {
                 .rows = ROWS, .in = in, .in_stride = 0, .out = out, .out_stride = OUTPUTS};
-            assert_cuda(sl_cuda_matvec(&m.tiled, &call, NULL));
+            assert_cuda(sl_cuda_matvec(&m.tiled, &plan, &call, NULL));
             float *rows = from_device(out, sizeof(float) * ROWS * OUTPUTS);
             for (size_t i = OUTPUTS; i < (size_t)ROWS * OUTPUTS; i++)
                 if (rows[i] != rows[i - OUTPUTS]) fail_msg("%s rows differ", sl_types[type].name);
@@ -159,6 +221,7 @@ int main(void) {
         cmocka_unit_test(every_type_reads_back_exactly),
         cmocka_unit_test(every_type_multiplies),
         cmocka_unit_test(stacks_keep_their_order),
+        cmocka_unit_test(rows_have_the_same_bits_in_any_company),
         cmocka_unit_test(busy_multiprocessors_change_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
