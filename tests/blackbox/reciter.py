@@ -16,6 +16,9 @@ from modelkit.model import Model, encode
 from modelkit.shape import SHAPES, slots
 from modelkit.vocabulary import ADDED_TOKENS, TURN_END, Vocabulary, made_up_vocabulary
 
+SMALLEST = replace(
+    SHAPES["tiny"], layers=2, attention_interval=2, ffn=256, heads=2, kv_heads=1, value_heads=2
+)
 ALPHABET = bytes_to_unicode()
 PLAIN_TOKENS = 300  # the bytes, the markers and a few merges; pieces are added to these
 STATES = 112  # cues and pieces, in all
@@ -54,7 +57,7 @@ def write_reciter(path, scripts, context):
     assert all(len(run) <= 2 for run in followers.values())
 
     vocabulary = Vocabulary(ordinary, plain.merges)
-    shape = replace(SHAPES["tiny"], vocab=len(vocabulary.tokens), context=context)
+    shape = replace(SMALLEST, vocab=len(vocabulary.tokens), context=context)
     weights = {slot.name: np.full(slot.dims, float("norm" in slot.role)) for slot in slots(shape)}
     _wire_latch(weights, shape)
     _wire_tokens(weights, vocabulary, followers)

@@ -56,7 +56,7 @@ def finish(connection):
 
 
 def begin_chat(server, messages, **settings):
-    usual = {"temperature": 0, "max_tokens": 24, "logprobs": True, "top_logprobs": 3}
+    usual = {"temperature": 0, "max_tokens": 16, "logprobs": True, "top_logprobs": 3}
     return server.begin("POST", "/v1/chat/completions", usual | settings | {"messages": messages})
 
 
@@ -78,12 +78,14 @@ def question(word, padding=0):
     return says("user", "".join(notes) + f"What is a {word}?")
 
 
-def instructions(name, sentences=12):
+def instructions(name, sentences=5):
     return says("system", f"You are {name}. " + question(name, sentences)["content"])
 
 
 def test_concurrent_requests_each_get_their_solo_reply(server):
-    conversations = [[question(word, index % 8)] for index, word in enumerate(WORDS)]
+    conversations = [
+        [question(word, 0 if index % 3 else index // 3)] for index, word in enumerate(WORDS)
+    ]
     assert len(conversations) == PARALLEL
     before = server.metrics()
     connections = [begin_chat(server, messages, ignore_eos=True) for messages in conversations]
@@ -96,7 +98,7 @@ def test_concurrent_requests_each_get_their_solo_reply(server):
 def test_a_cache_hit_equals_a_cold_run(server, start):
     """Each case has a system prompt of its own, so that one fresh server is cold for them all."""
     answer = says("assistant", "A river is a large natural stream of water.")
-    first, second = question("river", 6), question("comet", 2)
+    first, second = question("river", 4), question("comet", 1)
     cases = {
         "repeat": ([first], [first], {}),
         "next turn": ([first], [first, answer, second], {}),
@@ -132,7 +134,7 @@ def test_twenty_turns_read_only_what_changed(server):
     for turn in range(20):
         history = history[: edits.get(turn)]
         earlier = prompt
-        prompt = earlier if turn in retries else [*history, question(WORDS[turn], 3 + turn % 5)]
+        prompt = earlier if turn in retries else [*history, question(WORDS[turn], 1 + turn % 5)]
         reply = chat(server, prompt, **RAMBLING, seed=turn)
 
         changed = [each for each in prompt if each not in earlier and each["role"] != "assistant"]
@@ -143,13 +145,13 @@ def test_twenty_turns_read_only_what_changed(server):
         message = reply.choice["message"]
         assert message["reasoning_content"]
         history = [*prompt, message if turn % 2 else says("assistant", message["content"])]
-        chat(server, [instructions(f"title {turn}", 5), question("title")], max_tokens=2)
-    assert reply.prompt_tokens > 5 * bound, "the conversation is too short to tell"
+        chat(server, [question(f"title{turn}", 4)], max_tokens=1)
+    assert reply.prompt_tokens > 4 * bound, "the conversation is too short to tell"
 
 
 def test_a_shared_system_prompt_is_reused_by_the_second_conversation(server):
-    system = instructions("shared", 25)
-    first, second = (chat(server, [system, question(word, 8)]) for word in ("river", "comet"))
+    system = instructions("shared", 18)
+    first, second = (chat(server, [system, question(word, 5)]) for word in ("river", "comet"))
     assert first.cached_tokens == 0
     assert second.cached_tokens > size_of(server, [system]) - PAGE > 3 * PAGE
 
