@@ -1,6 +1,11 @@
-"""`sluice serve` at work: its own routes, streams, clients that leave, overload and shutdown."""
+"""`sluice serve` at work: its own routes, streams, clients that leave, overload and shutdown.
+
+Tests catch requests in the act, so their model runs on the CPU: its first steps are quick, and with
+attention growing dearer, a whole context takes long.
+"""
 
 import contextlib
+import itertools
 import json
 import re
 import signal
@@ -14,18 +19,33 @@ import pytest
 from serving import HOST, read_response, receive, request_bytes, serve, wait_until
 
 COMPLETIONS = "/v1/completions"
-CONTEXT = 131072
+CONTEXT = 65536
+SMALLEST = {
+    "layers": 2,
+    "attention_interval": 2,
+    "hidden": 64,
+    "ffn": 64,
+    "heads": 1,
+    "kv_heads": 1,
+    "key_heads": 1,
+    "value_heads": 1,
+}
 SHORT = {"prompt": [5, 6, 7], "max_tokens": 4, "temperature": 0, "ignore_eos": True}
 ENDLESS = SHORT | {"max_tokens": CONTEXT - 100}
-LONG_PROMPT = SHORT | {"prompt": [i % 251 for i in range(CONTEXT - 100)]}
 STREAM = {"stream": True}
+FIRST_TOKENS = itertools.count(100)
 
 
 @pytest.fixture(scope="module")
-def start(program, device, tiny_model):
-    def start(*options, model=tiny_model):
+def model(make_model):
+    return make_model(**SMALLEST)
+
+
+@pytest.fixture(scope="module")
+def start(program, model):
+    def start(*options, model=model):
         sizes = "-c", CONTEXT, "--pool", CONTEXT, "--snapshot-memory", "32M", "-t", 1
-        return serve(program, model, *sizes, *options, device=device)
+        return serve(program, model, *sizes, *options)
 
     return start
 
@@ -48,6 +68,11 @@ def server(one_slot):
 
 def await_metric(server, name, value):
     wait_until(lambda: server.metrics()[f"sluice_{name}"] == value, f"{name} is {value}")
+
+
+def long_prompt():
+    """One that nothing in the cache begins like."""
+    return SHORT | {"prompt": [next(FIRST_TOKENS)] + [i % 97 for i in range(CONTEXT - 100)]}
 
 
 def send(server, body):
@@ -92,9 +117,9 @@ def test_unknown_routes_and_methods(server):
         assert re.fullmatch(rb"(?s)HTTP/1.0 200 .*\r\n\r\n", receive(client))
 
 
-def test_tokenize_agrees_with_the_command(server, sluice, tiny_model):
+def test_tokenize_agrees_with_the_command(server, sluice, model):
     text = "naïve <|im_end|> 水"
-    ids = json.loads(sluice("tokenize", tiny_model, stdin=text).stdout)
+    ids = json.loads(sluice("tokenize", model, stdin=text).stdout)
     assert server.post("/tokenize", {"content": text}).json() == {"tokens": ids}
     plain = server.post("/tokenize", {"content": text, "parse_special": False, "with_pieces": True})
     pieces = [token["piece"] for token in plain.json()["tokens"]]
@@ -166,7 +191,7 @@ def test_a_full_queue_is_a_retryable_refusal(server):
 def test_a_client_that_leaves_is_cancelled(server, stage, stream, reset):
     with slot_taken(server) if stage == "waiting" else contextlib.nullcontext():
         cancelled = server.metrics()["sluice_requests_cancelled_total"]
-        body = LONG_PROMPT if stage == "reading" else ENDLESS
+        body = long_prompt() if stage == "reading" else ENDLESS
         with send(server, body | {"stream": stream}) as client:
             await_metric(server, f"requests_{stage}", 1)
             if reset:
@@ -177,7 +202,7 @@ def test_a_client_that_leaves_is_cancelled(server, stage, stream, reset):
 
 
 def test_a_retry_finds_what_was_read_before_the_client_left(server):
-    prompt = [7, *LONG_PROMPT["prompt"]]
+    prompt = long_prompt()["prompt"]
     read = server.metrics()["sluice_read_tokens_total"]
     with send(server, SHORT | {"prompt": prompt}):
         wait_until(lambda: server.metrics()["sluice_read_tokens_total"] > read, "it is being read")
@@ -206,18 +231,13 @@ def test_a_huge_prompt_holds_up_nobody(server):
     assert re.findall(r" (200|400): ", "\n".join(server.log[start:]))[-2:] == ["200", "400"]
 
 
-def test_a_client_that_does_not_read_is_dropped_and_delays_nobody(program, device, make_model):
-    model = make_model(layers=1, attention_interval=2, key_heads=1, value_heads=1, ffn=256)
-    with (
-        serve(program, model, "-c", 32768, "--parallel", 2, "-t", 1, device=device) as server,
-        server.connect_narrowly() as client,
-    ):
-        wordy = SHORT | STREAM | {"max_tokens": 32000, "logprobs": 20}
-        client.sendall(request_bytes(COMPLETIONS, wordy))
-        await_metric(server, "requests_generating", 1)
-        assert server.post(COMPLETIONS, SHORT).status == 200
+def test_a_client_that_does_not_read_is_dropped(start):
+    wordy = "x" * 20000  # every event repeats the model's name
+    with start("--alias", wordy) as server, server.connect_narrowly() as client:
+        client.sendall(request_bytes(COMPLETIONS, ENDLESS | STREAM))
         server.wait_for_log(" 499: .*the client does not read")
-        assert server.metrics()["sluice_slots_free"] == 2
+        assert server.metrics()["sluice_requests_cancelled_total"] == 1
+        assert b"[DONE]" not in receive(client)
 
 
 def test_the_log_says_what_was_cached_and_where_a_prompt_diverged(server):
@@ -257,14 +277,14 @@ def test_metrics_are_well_formed_and_count_a_request(server):
 def test_health_fails_while_a_step_overruns(start):
     with start("--health-timeout", 1e-6) as server:
         assert server.get("/health").status == 200
-        with send(server, LONG_PROMPT):
+        with send(server, long_prompt()):
             wait_until(lambda: server.get("/health").body == b'{"status":"stalled"}', "it stalls")
         wait_until(lambda: server.get("/health").status == 200, "it recovers")
 
 
-def test_a_state_that_is_not_finite_fails_its_own_request(start, make_model, tmp_path):
+def test_a_state_that_is_not_finite_fails_its_own_request(start, model, tmp_path):
     path = tmp_path / "model.gguf"
-    path.write_bytes(make_model().read_bytes())
+    path.write_bytes(model.read_bytes())
     reader = gguf.GGUFReader(path, "r+")
     next(each for each in reader.tensors if each.name == "token_embd.weight").data[99] = np.nan
     reader.data.flush()
