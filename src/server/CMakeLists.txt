@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 
 add_library(sluice_server STATIC
   body.c call.c connections.c errand.c generation.c guard.c inbox.c metrics.c port.c prepare.c
-  routes.c runner.c server.c site.c tokenize.c workers.c)
+  record.c routes.c runner.c server.c site.c tokenize.c workers.c)
 target_link_libraries(sluice_server PUBLIC sluice PkgConfig::event Threads::Threads)
 
 add_subdirectory(openai)

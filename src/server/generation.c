@@ -1,11 +1,10 @@
 #include "server/generation.h"
 
-#include "base/sizes.h"
 #include "server/errand.h"
 #include "server/prepare.h"
+#include "server/record.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -164,37 +163,6 @@ static void send_last(generation *self) {
         sl_call_reply(call, HTTP_OK, SL_JSON_TYPE, &self->out);
 }
 
-static const char *ending_of(const generation *self) {
-    static const char *const reasons[] = {[SLUICE_FINISH_END] = "end token",
-                                          [SLUICE_FINISH_STOP] = "stop string",
-                                          [SLUICE_FINISH_LENGTH] = "token limit",
-                                          [SLUICE_FINISH_CONTEXT] = "context full"};
-    const sl_outcome *outcome = &self->run.outcome;
-    if (self->abandoned) return self->abandoned;
-    return outcome->error.status == SLUICE_OK ? reasons[outcome->finish] : outcome->error.message;
-}
-
-static void record(const generation *self) {
-    const sl_call *call = &self->errand.call;
-    const sl_job_run *run = &self->run;
-    sl_tally *tally = &call->site->tally;
-    sl_phrase reuse = run->started_at != 0 ? sl_reuse_phrase(&run->reuse) : (sl_phrase){"queued"};
-    sl_phrase speed = {""};
-    if (run->first_token_at != 0) {
-        int tokens = run->outcome.reply_tokens;
-        double wait = run->first_token_at - call->arrived;
-        double each = (run->ended_at - run->first_token_at) / SL_MAX(tokens - 1, 1);
-        sl_histogram_add(&tally->first_token, wait);
-        sl_histogram_add(&tally->whole, run->ended_at - call->arrived);
-        if (tokens > 1) sl_histogram_add(&tally->between_tokens, each);
-        (void)snprintf(speed.text, sizeof speed.text,
-                       "first token after %.3f s; %d generated at %.1f tok/s; ", wait, tokens,
-                       tokens > 1 ? 1 / each : 0);
-    }
-    sl_call_log(call, self->abandoned ? SL_HTTP_CLIENT_LEFT : HTTP_OK, "%s; %s%s", reuse.text,
-                speed.text, ending_of(self));
-}
-
 static void on_ended(void *user) {
     generation *self = user;
     sl_call *call = &self->errand.call;
@@ -203,7 +171,7 @@ static void on_ended(void *user) {
         sl_call_fail(call, &self->run.outcome.error);
     } else {
         if (call->request) send_last(self);
-        record(self);
+        sl_record(call, &self->run, self->abandoned);
     }
     discard(self);
 }
