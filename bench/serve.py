@@ -6,7 +6,7 @@
   stall       the time between the tokens of running streams while a long prompt is read
 
 The server must honour ignore_eos and report usage. Its context must hold the long prompt and
-1,024 tokens more, and it must run as many requests at once as there are streams.
+its turns, and it must run all the streams and the long prompt at once.
 """
 
 import argparse

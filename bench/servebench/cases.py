@@ -104,10 +104,11 @@ async def stall(
     client: Client, prompts: Prompts, streams: int, prompt_tokens: int, long_tokens: int
 ) -> Json:
     """A long prompt arrives while `streams` replies are being generated."""
-    long_chat, tokens = prompts.chat(long_tokens), min(STALLED_TOKENS, long_tokens)
+    long_chat = prompts.chat(long_tokens)
     replies = [Reply() for _ in range(streams)]
     tasks = [
-        asyncio.create_task(client.chat(prompts.chat(prompt_tokens), tokens, r)) for r in replies
+        asyncio.create_task(client.chat(prompts.chat(prompt_tokens), STALLED_TOKENS, r))
+        for r in replies
     ]
     try:
         await all_flowing(replies, tasks, 0)

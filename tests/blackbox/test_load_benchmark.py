@@ -1,4 +1,5 @@
-"""bench/serve.py: its arithmetic on replies with known times, and its client on a mock."""
+"""bench/serve.py: its arithmetic on replies with known times, and its client on a mock and on
+the real server."""
 
 import json
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 from servebench import cases
 from servebench.client import Reply
-from serving import HOST
+from serving import HOST, serve
 
 BENCHMARK = Path(__file__).parents[2] / "bench/serve.py"
 NEEDED_EVENTS_PER_SECOND = 6000
@@ -92,3 +93,17 @@ def test_a_run_that_would_mislead_fails(mock, tmp_path, settings, words):
     assert result.returncode == 1
     assert words in report["error"]
     assert result.stderr.count("\n") == 1
+
+
+def test_every_case_runs_on_the_real_server(program, make_model, tmp_path):
+    model = make_model("tiny", layers=2, attention_interval=2, hidden=32, ffn=32, value_heads=2)
+    sizes = "--prompt-tokens", 40, "--reply-tokens", 24, "--long-tokens", 400, "--turn-tokens", 60
+    with serve(program, model, "--parallel", 3, "-c", 8192, "-t", 1) as server:
+        result, report = benchmark(
+            server.url, tmp_path, *sizes, "--streams", 2, "--stall-streams", 2
+        )
+    assert result.returncode == 0, result.stderr
+    assert report["throughput"][0]["overall_tokens_per_second"] > 0
+    assert report["turn"]["prompt_tokens"] == pytest.approx(400, abs=15)
+    assert report["turn"]["most_tokens_read"] < report["turn"]["prompt_tokens"] / 2
+    assert report["stall"]["between_tokens_ms"]["max"] > 0
