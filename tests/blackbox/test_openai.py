@@ -118,7 +118,7 @@ def test_logprobs_are_the_models_own(chat):
         assert (entry.top_logprobs[0].token, top[0], len(top)) == (entry.token, entry.logprob, 20)
         assert top == sorted(top, reverse=True)
         assert 0.9 < sum(map(math.exp, top)) < 1 + 1e-5
-    warm = chat(logprobs=True, top_logprobs=20, temperature=2, max_tokens=1)
+    warm = chat(logprobs=True, top_logprobs=20, temperature=2, seed=1, max_tokens=1)
     assert warm.choices[0].logprobs.content[0].top_logprobs == entries[0].top_logprobs
 
 
@@ -290,6 +290,14 @@ ASKING_NOTHING = {
     "modalities": ["text"],
     "response_format": {"type": "text"},
     "service_tier": "auto",
+    "verbosity": "medium",
+    "prompt_cache_options": {"mode": "implicit"},
+    "prompt_cache_retention": "in_memory",
+    "stream_options": {"include_obfuscation": False},
+    "functions": [],
+    "function_call": "auto",
+    "typical_p": 1.0,
+    "thinking_budget": -1,
     "tools": [],
     "tool_choice": "auto",
     "parallel_tool_calls": True,

@@ -140,9 +140,9 @@ static const json_t *calls_of(const json_t *messages, size_t index) {
     return json_object_get(json_array_get(messages, index), "tool_calls");
 }
 
-static sluice_status allocate(sl_openai_extras *extras, const json_t *messages,
+static sluice_status allocate(sl_openai_extras *extras, const json_t *messages, size_t count,
                               sluice_error *error) {
-    size_t count = json_array_size(messages), calls = 0;
+    size_t calls = 0;
     for (size_t i = 0; i < count; i++) calls += json_array_size(calls_of(messages, i));
     extras->messages = calloc(count, sizeof *extras->messages);
     extras->calls = calloc(SL_MAX(calls, 1), sizeof *extras->calls);
@@ -154,7 +154,7 @@ sluice_status sl_read_messages(sl_reading *reading, const sl_field *field, sluic
     size_t count = json_array_size(field->json);
     if (!count) return sl_field_invalid(field, error, "is empty");
     sl_openai_extras *extras = reading->extras;
-    SL_TRY(allocate(extras, field->json, error));
+    SL_TRY(allocate(extras, field->json, count, error));
     sl_tool_call *calls = extras->calls;
     for (size_t i = 0; i < count; i++) {
         sl_field message = sl_field_item(field, i);
