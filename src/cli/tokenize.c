@@ -43,25 +43,6 @@ static sluice_status tokenize_text(const sl_tokenizer *tokenizer, sl_prompt *pro
     return sl_print_result(sl_json_of_tokens(prompt->tokens.ids, prompt->tokens.count), error);
 }
 
-static sluice_status read_role(const char *name, size_t index, sl_role *role, sluice_error *error) {
-    static const struct {
-        const char *name;
-        sl_role role;
-    } roles[] = {{"system", SL_ROLE_SYSTEM},
-                 {"developer", SL_ROLE_SYSTEM},
-                 {"user", SL_ROLE_USER},
-                 {"assistant", SL_ROLE_ASSISTANT},
-                 {"tool", SL_ROLE_TOOL}};
-    for (size_t i = 0; i < SL_COUNT(roles); i++) {
-        *role = roles[i].role;
-        if (strcmp(name, roles[i].name) == 0) return SLUICE_OK;
-    }
-    return sl_fail(
-        error, SLUICE_ERR_FORMAT,
-        "message %zu has the role '%s'; it must be system, developer, user, assistant or tool",
-        index + 1, name);
-}
-
 static sluice_status read_calls(json_t *array, size_t index, sl_message *message,
                                 sluice_error *error) {
     if (message->role != SL_ROLE_ASSISTANT || !json_is_array(array))
@@ -107,7 +88,9 @@ static sluice_status read_message(json_t *json, size_t index, sl_message *messag
                        index + 1);
     message->content = sl_string_of_json(content);
     if (json_is_string(reasoning)) message->reasoning = sl_string_of_json(reasoning);
-    SL_TRY(read_role(role, index, &message->role, error));
+    if (!sl_role_of_name(sl_string_of(role), &message->role))
+        return sl_fail(error, SLUICE_ERR_FORMAT,
+                       "message %zu has the role '%s'; it must be " SL_ROLE_NAMES, index + 1, role);
     return calls ? read_calls(calls, index, message, error) : SLUICE_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/sizes.h"
 #include "text/chat_tools.h"
 #include "text/markers.h"
 #include "text/slice.h"
@@ -28,6 +29,17 @@ typedef struct {
 typedef struct {
     sl_string reasoning, answer;
 } reply;
+
+bool sl_role_of_name(sl_string name, sl_role *role) {
+    static const char *const names[] = {[SL_ROLE_SYSTEM] = "system",
+                                        [SL_ROLE_USER] = "user",
+                                        [SL_ROLE_ASSISTANT] = "assistant",
+                                        [SL_ROLE_TOOL] = "tool"};
+    for (*role = 0; *role < SL_COUNT(names); ++*role)
+        if (sl_string_is(name, names[*role])) return true;
+    *role = SL_ROLE_SYSTEM;
+    return sl_string_is(name, "developer");
+}
 
 static sl_string skip_newlines(sl_string text) {
     while (sl_take(&text, "\n")) continue;

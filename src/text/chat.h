@@ -9,6 +9,10 @@
 
 typedef enum { SL_ROLE_SYSTEM, SL_ROLE_USER, SL_ROLE_ASSISTANT, SL_ROLE_TOOL } sl_role;
 
+#define SL_ROLE_NAMES "system, developer, user, assistant or tool"
+/* False for any other name. A developer's message is a system message. */
+bool sl_role_of_name(sl_string name, sl_role *role);
+
 typedef struct {
     sl_string name;
     sl_string arguments; /* the text of a JSON object, which may break off; empty for none */

@@ -14,7 +14,7 @@ enum {
     HEX_DIGITS = 4,
     HIGH_SURROGATES = 0xD800,
     LOW_SURROGATES = 0xDC00,
-    SURROGATE_BITS = 10,
+    SURROGATES = 1024, /* of each kind */
     FIRST_PAIRED = 0x10000,
     REPLACEMENT_CHARACTER = 0xFFFD
 };
@@ -74,7 +74,7 @@ static int32_t take_unit(sl_string *text) {
 }
 
 static bool is_among(int32_t unit, int32_t surrogates) {
-    return unit >= surrogates && unit < surrogates + (1 << SURROGATE_BITS);
+    return unit >= surrogates && unit < surrogates + SURROGATES;
 }
 
 /* What follows a backslash, as a code point, or -1. */
@@ -91,7 +91,7 @@ static int32_t take_escape(sl_string *text) {
     int32_t low = sl_take(&ahead, "\\u") ? take_unit(&ahead) : -1;
     if (!is_among(low, LOW_SURROGATES)) return REPLACEMENT_CHARACTER;
     *text = ahead;
-    return FIRST_PAIRED + ((unit - HIGH_SURROGATES) << SURROGATE_BITS) + (low - LOW_SURROGATES);
+    return FIRST_PAIRED + (unit - HIGH_SURROGATES) * SURROGATES + (low - LOW_SURROGATES);
 }
 
 typedef void appender(sl_buffer *out, sl_string text);

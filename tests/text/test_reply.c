@@ -284,12 +284,12 @@ static void assert_arguments_are_objects(const parsed *reply) {
 static void noise_reads_the_same_however_it_is_cut(void **state) {
     (void)state;
     static const char *const parts[] = {
-        OPEN("f"),
-        OPEN("g"),
-        OPEN("h"),
+        (OPEN("f")),
+        (OPEN("g")),
+        (OPEN("h")),
         CLOSE,
-        SET("s", "a"),
-        SET("n", "1"),
+        (SET("s", "a")),
+        (SET("n", "1")),
         "<tool_call>",
         "</tool_call>",
         "<think>",
