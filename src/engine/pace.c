@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-/* Attention costs little over the first band. Later ones come two to each doubling of the depth,
- * so that the cost changes by less than half within one. */
-enum { SHALLOW = 4096, BANDS_PER_DOUBLING = 2 };
+/* In no model does attention double a row's cost before this depth. So from one band to the next,
+ * the cost grows by a fifth at the most. */
+enum { SHALLOW = 2048, BANDS_PER_DOUBLING = 4 };
 
 static int band_of(int depth) {
     int band = (int)(BANDS_PER_DOUBLING * log2(1 + (double)depth / SHALLOW));
@@ -37,8 +37,16 @@ void sl_pace_learn(sl_pace *pace, const sl_load *load, double seconds, double al
     if (!(seconds > 0)) return;
     /* A short pass is mostly overhead, so being slow counts against it only when it overran. */
     double slowdown = seconds > allowed ? fmax(seconds / expected_seconds(pace, load), 1) : 1;
-    for (int band = 0; band < SL_PACE_BANDS; band++)
-        if (load->rows[band])
-            pace->row_seconds[band] =
-                fmin(pace->row_seconds[band] * slowdown, seconds / load->rows[band]);
+    double growth = exp2(1.0 / BANDS_PER_DOUBLING);
+    double ceiling = INFINITY; /* what this pass shows of deeper bands, which may be new */
+    for (int band = 0; band < SL_PACE_BANDS; band++) {
+        double *cost = &pace->row_seconds[band];
+        if (load->rows[band]) {
+            *cost = fmin(*cost * slowdown, seconds / load->rows[band]);
+            ceiling = *cost * growth;
+        } else {
+            *cost = fmin(*cost, ceiling);
+        }
+        ceiling *= growth;
+    }
 }

@@ -1,10 +1,10 @@
 /* Learns how long a row of prompt takes to read. That rises with its depth in the sequence, so each
  * band of depths has its own figure. A figure errs on the slow side: it is only lowered to what a
- * whole pass took, overhead and all. */
+ * whole pass took, overhead and all, or to the most that it could have taken at that depth. */
 #ifndef SL_ENGINE_PACE_H
 #define SL_ENGINE_PACE_H
 
-enum { SL_PACE_BANDS = 32 };
+enum { SL_PACE_BANDS = 48 };
 
 typedef struct {
     double row_seconds[SL_PACE_BANDS];

@@ -38,6 +38,14 @@ static void keep_last_layers(sl_weights *weights, int count) {
     if (!weights->shape.gdn_layers) memset(&weights->shape.gdn, 0, sizeof weights->shape.gdn);
 }
 
+/* The blocks that are left are sound, though not the ones that belong together. */
+static void narrow_feed_forwards(sl_weights *weights) {
+    enum { WIDTH = 256 };
+    weights->shape.ffn = WIDTH;
+    for (sl_layer_weights *l = weights->layers; l < weights->layers + weights->layer_count; l++)
+        l->gate_up.parts[0].rows = l->gate_up.parts[1].rows = l->down.parts[0].columns = WIDTH;
+}
+
 /* The head keeps the sound table, so only a text with the token is harmed. */
 static void *poison(sl_weights *weights, int32_t token) {
     const uint16_t half_nan = 0x7e00;
@@ -61,6 +69,7 @@ rig open_rig(rig_options options) {
     r.whole = *weights;
     if (options.model != WHOLE_MODEL)
         keep_last_layers(weights, options.model == TWO_LAYERS ? 2 : 1);
+    if (options.model != WHOLE_MODEL) narrow_feed_forwards(weights);
     if (options.poison) r.poisoned = poison(weights, options.poison);
 
     int context = options.context ? options.context : 2048;

@@ -10,7 +10,7 @@
 
 enum { PAGE = SL_PAGE_TOKENS, MAX_REPLY = 160, TEXT_TOKENS = 8192 };
 
-/* Most tests need no sense from the model, and are quicker with only its last layers. */
+/* Most tests need no sense from the model, and are quicker with only its last layers, narrowed. */
 typedef enum { TWO_LAYERS, ATTENTION_ONLY, WHOLE_MODEL } rig_model;
 
 typedef struct {

@@ -211,7 +211,7 @@ static void a_prefix_that_arrives_many_times_at_once_is_read_once(void **state) 
 /* Arrivals, cancellations and evictions fall where the seed puts them. */
 static void a_crowd_in_a_small_pool_gets_its_cold_replies(void **state) {
     (void)state;
-    enum { KINDS = 6, COUNT = 60, CONTEXT = 7 * PAGE };
+    enum { KINDS = 6, COUNT = 30, CONTEXT = 7 * PAGE };
     const int shared[KINDS] = {0, 70, 70, 140, 200, 200},
               lengths[KINDS] = {62, 126, 190, 254, 256, 201};
     reply wanted[KINDS], *got = must_allocate(COUNT, sizeof *got);

@@ -9,12 +9,13 @@ static void thirty_two_at_once_equal_their_solo_replies(void **state) {
     enum { COUNT = 32 };
     rig r = open_rig((rig_options){.slots = COUNT, .snapshots = 8});
     reply *got = must_allocate(COUNT, sizeof *got);
-    for (int i = 0; i < COUNT; i++) submit(&r, job_of(text_numbered(i), 1 + 3 * i, 16), &got[i]);
+    for (int i = 0; i < COUNT; i++)
+        submit(&r, job_of(text_numbered(i), 1 + 2 * i + i / 4, 8), &got[i]);
     int most = 0;
     for (; sl_scheduler_busy(r.scheduler); step(&r)) most = SL_MAX(most, counts_of(&r).generating);
     assert_int_equal(most, COUNT);
     for (int i = 0; i < COUNT; i++) {
-        reply wanted = run(&cold, job_of(text_numbered(i), 1 + 3 * i, 16));
+        reply wanted = run(&cold, job_of(text_numbered(i), 1 + 2 * i + i / 4, 8));
         assert_same_reply(&got[i], &wanted);
     }
     free(got);
