@@ -91,8 +91,8 @@ typedef struct {
 
 /* Routes */
 
-/* How a route that generates translates. Calls for one request never overlap, but `read` runs on
- * another thread than the rest. `state` is `state_size` bytes, zeroed at first. */
+/* How a route that generates translates. Calls for one request never overlap, but may come from
+ * different threads. `state` is `state_size` bytes, zeroed at first. */
 typedef struct {
     size_t state_size;
 

@@ -18,6 +18,10 @@ static void work(void *user) {
     if (status == SLUICE_OK)
         status = errand->steps->work(errand->user, errand->body, &errand->error);
     errand->error.status = status;
+    if (status == SLUICE_OK) return;
+    /* The largest bodies are refused ones, and freeing one can take a tenth of a second. */
+    json_decref(errand->body);
+    errand->body = NULL;
 }
 
 static void on_done(void *user) {

@@ -6,7 +6,8 @@
 
 /* Each is given the errand's user. */
 typedef struct {
-    sluice_status (*work)(void *user, json_t *body, sluice_error *error); /* on a worker */
+    /* On a worker. If it fails, it must keep nothing that points into `body`. */
+    sluice_status (*work)(void *user, json_t *body, sluice_error *error);
     void (*proceed)(void *user); /* the work succeeded, and the client is still there */
     void (*discard)(void *user); /* otherwise; the call is over */
 } sl_errand_steps;

@@ -22,6 +22,11 @@ typedef struct {
     max_align_t state[];   /* the dialect's */
 } generation;
 
+static void release_state(generation *self) {
+    if (self->translator) self->translator->release(self->state);
+    self->translator = NULL;
+}
+
 static void discard(void *user) {
     generation *self = user;
     if (self->silence) event_free(self->silence);
@@ -29,7 +34,7 @@ static void discard(void *user) {
     sl_harvest_free(&self->harvest);
     sl_job_run_free(&self->run);
     sl_reply_parser_close(self->parser);
-    self->translator->release(self->state);
+    release_state(self);
     json_decref(self->errand.body);
     free(self);
 }
@@ -181,8 +186,12 @@ static void on_ended(void *user) {
 static sluice_status prepare(void *user, json_t *body, sluice_error *error) {
     generation *self = user;
     const sl_served *served = &self->errand.call.site->served;
-    SL_TRY(self->translator->read(self->state, served, body, &self->request, error));
-    return sl_prepare(served, &self->request, on_piece, self, &self->run.job, &self->parser, error);
+    sluice_status status = self->translator->read(self->state, served, body, &self->request, error);
+    if (status == SLUICE_OK)
+        status = sl_prepare(served, &self->request, on_piece, self, &self->run.job, &self->parser,
+                            error);
+    if (status != SLUICE_OK) release_state(self);
+    return status;
 }
 
 static void submit(void *user) {
