@@ -23,7 +23,7 @@ from serving import Server, serve, wait_until
 
 CLIENTS = 10
 BACK_OFF_SECONDS = 0.1
-SECONDS_PER_REQUEST = 1  # at most, on average
+SECONDS_PER_REQUEST = 2  # at most, on average
 SHAPE = replace(
     SHAPES["tiny"],
     **{"layers": 2, "attention_interval": 2, "hidden": 32, "ffn": 32, "vocab": 300},
@@ -102,6 +102,7 @@ def fill_the_pool(server):
 
 def soak(server, requests, seed):
     run = Soak(server, seed, time.monotonic() + SECONDS_PER_REQUEST * requests)
+    clients.burst(run, random.Random(seed))  # alone, it is sure to outgrow the pool and the queue
     with ThreadPoolExecutor(CLIENTS) as threads:
         tally = Counter(threads.map(run.send, range(requests)))
     for (client, outcome), count in sorted(tally.items(), key=str):
