@@ -141,10 +141,11 @@ __global__ void __launch_bounds__(2 * matvec::THREADS)
     auto *slots = reinterpret_cast<unsigned char *>(&header + 1) + n * plan.down_warp_bytes[ROUTED];
     int stages = sl_down_stages(&plan, &part);
     void *inputs = slots + stages * part.tile_bytes;
-    tile_ring<1> ring(matrix.tiles + __shfl_sync(ALL_LANES, chosen.expert, n) * matrix.bytes +
-                          size_t(first_tile) * part.column_tiles * part.tile_bytes,
-                      row_tiles * part.column_tiles, part.tile_bytes, stages, slots,
-                      header.barriers[n]);
+    const unsigned char *tiles = matrix.tiles +
+                                 __shfl_sync(ALL_LANES, chosen.expert, n) * matrix.bytes +
+                                 size_t(first_tile) * part.column_tiles * part.tile_bytes;
+    strided_ring<1> ring({tiles, row_tiles * part.column_tiles}, part.tile_bytes, stages, slots,
+                         header.barriers[n]);
     float weight = __shfl_sync(ALL_LANES, chosen.weight, n);
     if (blockIdx.x == 0 && threadIdx.x < routing.used)
         routing.chosen[row * routing.used + threadIdx.x] = chosen.expert;

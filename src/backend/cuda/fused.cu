@@ -128,7 +128,7 @@ __device__ __forceinline__ void finish_products(batch_sums &sums) {
 /* The next row tile times the first `blocks` blocks of rows. A warp without a tile must still join
  * in its group's products, and does so with whatever its ring holds. */
 template <typename Tile, int BLOCKS = MAX_BLOCKS>
-__device__ __forceinline__ void multiply_row_tile(batch_sums &sums, tile_ring<1> &ring,
+__device__ __forceinline__ void multiply_row_tile(batch_sums &sums, strided_ring<1> &ring,
                                                   bool has_tile, input_slots &inputs, int blocks,
                                                   int spans, float scale) {
     constexpr int LEAST_BLOCKS = SL_FUSED_MIN_BATCH / BLOCK;
@@ -250,11 +250,11 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     auto *rings = reinterpret_cast<unsigned char *>(&header() + 1) +
                   plan.slots * plan.batch / BLOCK * sizeof(input_rows);
     tiles += size_t(first_tile) * part.column_tiles;
-    tile_ring<1> ring(reinterpret_cast<const unsigned char *>(tiles) +
-                          batch.expert * work.expert_bytes,
-                      row_tiles * part.column_tiles, sizeof(Tile),
-                      min(plan.ring_bytes / int(sizeof(Tile)), SL_RING_MAX_STAGES),
-                      rings + warp * plan.ring_bytes, header().rings[warp]);
+    strided_ring<1> ring(
+        {reinterpret_cast<const unsigned char *>(tiles) + batch.expert * work.expert_bytes,
+         row_tiles * part.column_tiles},
+        sizeof(Tile), min(plan.ring_bytes / int(sizeof(Tile)), SL_RING_MAX_STAGES),
+        rings + warp * plan.ring_bytes, header().rings[warp]);
     if (threadIdx.x < plan.slots) {
         header().filled[threadIdx.x].initialize(WARP);
         header().emptied[threadIdx.x].initialize(busy_warps);

@@ -30,7 +30,7 @@ cudaError_t sl_cuda_expand(const sl_tiled_matrix *matrix, float scale, uint16_t 
 cudaError_t sl_cuda_embed(const sl_tiled_matrix *table, const int32_t *tokens, int rows, float *out,
                           cudaStream_t stream);
 
-/* ---- matvec.cu ---- */
+/* ---- matvec.cu, matvec_batch.cu ---- */
 
 /* out = matrix * in for each row, or with a norm matrix * rms(in; norm). An interleaved matrix
  * gives half as many outputs: silu(gate) * up. */
@@ -42,10 +42,18 @@ typedef struct {
     float epsilon;
     float *out;
     bool accumulate; /* out += ... */
+    void *scratch;   /* for a batch: sl_batch_scratch_bytes */
 } sl_matvec;
 
 cudaError_t sl_cuda_matvec(const sl_tiled_matrix *matrix, const sl_matvec_plan *plan,
                            const sl_matvec *call, cudaStream_t stream);
+
+cudaError_t sl_cuda_matvec_batch(const sl_tiled_matrix *matrix, const sl_matvec_plan *plan,
+                                 const sl_matvec *call, cudaStream_t stream);
+
+/* Plans and runs one of the two above, or each on the parts that suit it. */
+cudaError_t sl_cuda_multiply_rows(const sl_tiled_matrix *matrix, const sl_matvec *call,
+                                  const sl_gpu_traits *gpu, cudaStream_t stream);
 
 /* Whether launches overlap in the code that the current GPU runs. */
 bool sl_cuda_overlaps(void);

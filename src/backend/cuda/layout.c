@@ -23,3 +23,12 @@ sl_tiled_matrix sl_tile_layout(const sl_stack *stack) {
     }
     return matrix;
 }
+
+sl_tiled_matrix sl_parts_of(const sl_tiled_matrix *matrix, bool quantized) {
+    sl_tiled_matrix some = *matrix;
+    some.part_count = 0;
+    for (int i = 0; i < matrix->part_count; i++)
+        if ((matrix->parts[i].tile_columns == SL_SPAN_COLUMNS) == quantized)
+            some.parts[some.part_count++] = matrix->parts[i];
+    return some;
+}

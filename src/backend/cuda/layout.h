@@ -41,6 +41,10 @@ typedef struct {
 /* Fills the sizes and the parts. */
 sl_tiled_matrix sl_tile_layout(const sl_stack *stack);
 
+/* The same matrix with only its quantized parts, or only the others. Their outputs keep their
+ * places. */
+sl_tiled_matrix sl_parts_of(const sl_tiled_matrix *matrix, bool quantized);
+
 SL_PORTABLE int sl_padded_columns(int columns) {
     return SL_ROUND_UP(columns, SL_SPAN_COLUMNS);
 }

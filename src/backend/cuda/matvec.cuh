@@ -1,9 +1,9 @@
 /* A tiled matrix times a few rows of inputs, with the norm before it and SwiGLU or the residual
  * after.
  *
- * Cost: up to about six rows, every weight is read once and memory sets the time; beyond, the
- * arithmetic does. Between two launches the memory would idle while inputs are prepared, so a
- * launch starts early and fills its ring of tiles while the one ahead is still at that stage.
+ * Cost: every weight is read once; memory sets the time. Between two launches the memory would idle
+ * while inputs are prepared, so a launch starts early and fills its ring of tiles while the one
+ * ahead is still at that stage.
  *
  * Mapping: a block takes whole rows of tiles of one part, which lie together in memory, and deals
  * them to its warps in turn. It has a batch of WIDTH input rows; further batches are further
@@ -89,10 +89,19 @@ __device__ void read_inputs(const sl_matvec &call, int columns, block_header &he
     }
 }
 
+template <int WIDTH, typename Put>
+__device__ void read_batch(const sl_matvec &call, int columns, block_header &header, Put put) {
+    if (call.norm)
+        read_inputs<WIDTH, true>(call, columns, header, put);
+    else
+        read_inputs<WIDTH, false>(call, columns, header, put);
+}
+
 /* `column` is that of the warp's next tile, counted from the start of the round's first row. */
 template <typename Tile, int WIDTH>
-__device__ void multiply_round(tile_ring<WARPS> &ring, int &column, inputs_for<Tile, WIDTH> *inputs,
-                               int row_tiles, int column_tiles, row_tile_sums *sums) {
+__device__ void multiply_round(strided_ring<WARPS> &ring, int &column,
+                               inputs_for<Tile, WIDTH> *inputs, int row_tiles, int column_tiles,
+                               row_tile_sums *sums) {
     tile_products<Tile, WIDTH> products;
     for (int tile = 0; tile < row_tiles; tile++, column -= column_tiles) {
         if (column >= column_tiles) continue;
@@ -121,6 +130,17 @@ __device__ inline float total(const row_tile_sums &sums, int output, int column_
     return sum;
 }
 
+__device__ inline float activated(float factor, float gate, float up) {
+    return silu(__fmul_rn(factor, gate)) * (factor * up);
+}
+
+__device__ inline int part_of_block(const sl_tiled_matrix &matrix, const sl_matvec_plan &plan,
+                                    int block) {
+    int index = 0;
+    while (index + 1 < matrix.part_count && block >= plan.parts[index + 1].first_block) index++;
+    return index;
+}
+
 /* For a block that sl_spread added: it stays until the next launch has surely been placed. */
 __device__ inline void hold_place() {
     constexpr int NANOSECONDS = 1000;
@@ -133,8 +153,7 @@ template <int WIDTH>
 __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const sl_matvec_plan &plan,
                                           const unsigned char *tiles, int block,
                                           const sl_matvec &call, float *out) {
-    int index = 0;
-    while (index + 1 < matrix.part_count && block >= plan.parts[index + 1].first_block) index++;
+    int index = part_of_block(matrix, plan, block);
     const sl_tiled_part &part = matrix.parts[index];
     const auto &share = plan.parts[index];
     int first_tile = (block - share.first_block) * share.row_tiles;
@@ -146,16 +165,13 @@ __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const s
     auto *slots = reinterpret_cast<unsigned char *>(sums + share.round_tiles * WIDTH);
     void *inputs = slots + WARPS * share.stages * part.tile_bytes;
     int warp = uniform_warp_index(); /* takes tiles warp, warp + WARPS, and so on */
-    tile_ring<WARPS> ring(
-        tiles + part.offset + (size_t(first_tile) * part.column_tiles + warp) * part.tile_bytes,
-        (end_tile - first_tile) * part.column_tiles - warp, part.tile_bytes, share.stages,
-        slots + warp * share.stages * part.tile_bytes, header.barriers[warp]);
-    with_input_writer<WIDTH>(part, inputs, [&](auto put) {
-        if (call.norm)
-            read_inputs<WIDTH, true>(call, matrix.columns, header, put);
-        else
-            read_inputs<WIDTH, false>(call, matrix.columns, header, put);
-    });
+    strided_ring<WARPS> ring(
+        {tiles + part.offset + (size_t(first_tile) * part.column_tiles + warp) * part.tile_bytes,
+         (end_tile - first_tile) * part.column_tiles - warp},
+        part.tile_bytes, share.stages, slots + warp * share.stages * part.tile_bytes,
+        header.barriers[warp]);
+    with_input_writer<WIDTH>(
+        part, inputs, [&](auto put) { read_batch<WIDTH>(call, matrix.columns, header, put); });
 
     /* A thread finishes one output of a tile for one row, in each of its turns. */
     constexpr int TURN_TILES = THREADS / SL_TILE_ROWS / WIDTH;
@@ -189,8 +205,7 @@ __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const s
             const row_tile_sums &own = sums[own_sums + i * TURN_TILES * WIDTH];
             float sum = total(own, output, part.column_tiles);
             *at = matrix.interleaved
-                      ? silu(__fmul_rn(factor, sum)) *
-                            (factor * total(own, output + HALF_ROWS, part.column_tiles))
+                      ? activated(factor, sum, total(own, output + HALF_ROWS, part.column_tiles))
                       : fmaf(factor, sum, before[i]);
         });
     }

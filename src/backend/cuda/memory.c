@@ -102,16 +102,17 @@ static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
 static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
                          sl_cuda_buffers *buffers) {
     size_t rows = (size_t)limits->pass_rows, logit_rows = (size_t)sl_logit_rows(limits);
-    int widest_input = SL_MAX(shape->hidden, shape->ffn);
+    int widest_input = SL_MAX(SL_MAX(shape->hidden, shape->ffn), most_mixed(shape));
     TAKE(buffers->frequencies, shape->attention.rotary_width / 2);
     TAKE(buffers->x, rows * shape->hidden);
     TAKE(buffers->projected, rows * SL_MAX(most_projected(shape), shape->hidden));
     TAKE(buffers->mixed, rows * most_mixed(shape));
     TAKE(buffers->row_scales, rows);
-    TAKE(buffers->operand, rows * sl_padded_columns(SL_MAX(widest_input, most_mixed(shape))));
+    TAKE(buffers->operand, rows * sl_padded_columns(widest_input));
     buffers->work_bytes = work_bytes(shape, limits);
     buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
     buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
+    buffers->batch = sl_arena_take(arena, sl_batch_scratch_bytes((int)logit_rows, widest_input), 1);
     take_expert_work(&(sl_arena){.base = buffers->work}, shape, limits, &buffers->experts);
     TAKE(buffers->experts.chosen, sl_layer_count(shape) * sl_most_pairs(shape, limits));
     TAKE(buffers->experts.grouping.counts, shape->experts.count);

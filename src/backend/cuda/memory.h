@@ -37,7 +37,7 @@ typedef struct {
     /* Holds in turn a file's bytes, a matrix in fp16, a mixer's workspace and the experts'. */
     void *work;
     size_t work_bytes;
-    void *blas_workspace;
+    void *blas_workspace, *batch;
     sl_expert_buffers experts;
 
     float *logits, *largest_weight;

@@ -87,10 +87,38 @@ static bool plan_width(const sl_tiled_matrix *matrix, int rows, int width, const
 
 bool sl_plan_matvec(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu,
                     sl_matvec_plan *plan) {
-    enum { WIDE = SL_MATVEC_MAX_WIDTH, NARROW = WIDE / 2 };
-    return (rows > NARROW && plan_width(matrix, rows, WIDE, gpu, plan)) ||
-           (rows > 1 && plan_width(matrix, rows, NARROW, gpu, plan)) ||
+    return (rows > 1 && plan_width(matrix, rows, SL_MATVEC_MAX_WIDTH, gpu, plan)) ||
            plan_width(matrix, rows, 1, gpu, plan);
+}
+
+/* Shares the row tiles among as few waves of blocks as shared memory allows. Returns the time that
+ * takes, in instructions for each span, as fitted to an H100. */
+static int deal_batch(const sl_tiled_matrix *matrix, const sl_gpu_traits *gpu,
+                      sl_matvec_plan *plan) {
+    enum { UNPACKING = 200, PER_ROW = 25, SCHEDULERS = 4 };
+    int fixed = SL_BATCH_HEADER_BYTES + SL_BATCH_SLOTS * plan->width * SL_MATVEC_INPUT_BYTES;
+    for (int waves = 1;; waves++) {
+        deal_row_tiles(matrix, waves * gpu->multiprocessors / plan->batches, plan);
+        int warps = 0, rings = 0;
+        for (int i = 0; i < matrix->part_count; i++) {
+            warps = SL_MAX(warps, plan->parts[i].row_tiles);
+            rings = SL_MAX(rings, plan->parts[i].row_tiles * SL_MATVEC_MAX_STAGES *
+                                      matrix->parts[i].tile_bytes);
+        }
+        plan->grid = (sl_grid){plan->blocks, SL_MAX(fixed + rings, gpu->sole_shared_bytes)};
+        /* A scheduler with few warps waits about as long as one more would take. */
+        if (warps <= SL_BATCH_MAX_WARPS && plan->grid.shared_bytes <= gpu->block_shared_bytes)
+            return waves * (SL_DIVIDE_UP(warps, SCHEDULERS) + 1) *
+                   (UNPACKING + PER_ROW * plan->width);
+    }
+}
+
+sl_matvec_plan sl_plan_batch(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu) {
+    enum { WIDE = SL_BATCH_MAX_WIDTH, NARROW = WIDE / 2 };
+    sl_matvec_plan wide = {.width = WIDE, .batches = SL_DIVIDE_UP(rows, WIDE)};
+    sl_matvec_plan narrow = {.width = NARROW, .batches = SL_DIVIDE_UP(rows, NARROW)};
+    int wide_time = deal_batch(matrix, gpu, &wide), narrow_time = deal_batch(matrix, gpu, &narrow);
+    return wide_time <= narrow_time ? wide : narrow;
 }
 
 static void size_down(sl_experts_plan *plan, int used) {

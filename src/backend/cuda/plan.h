@@ -31,16 +31,16 @@ enum {
     /* Tiles in flight for one warp. Deeper rings only queue, and then a multiprocessor that was
      * dealt two blocks gets no more bandwidth than one that was dealt one. */
     SL_MATVEC_MAX_STAGES = 2,
-    SL_MATVEC_MAX_WIDTH = 8,
+    SL_MATVEC_MAX_WIDTH = 4,
     SL_MATVEC_MAX_SUMS = 48, /* of a round: its row tiles times the width */
     SL_MATVEC_SUM_BYTES = SL_MATVEC_WARPS * SL_TILE_ROWS * 4 + 32, /* for each of those */
-    SL_MATVEC_HEADER_BYTES = 640, /* barriers and sums of squares */
+    SL_MATVEC_HEADER_BYTES = 384, /* barriers and sums of squares */
     SL_MATVEC_INPUT_BYTES = 576   /* for 256 quantized inputs */
 };
 
 /* A block takes `row_tiles` of one part, `round_tiles` at a time, for `width` rows of inputs. */
 typedef struct {
-    int width; /* 1, 4 or 8 */
+    int width;
     int blocks, batches;
     struct {
         int first_block, row_tiles, round_tiles, stages;
@@ -51,6 +51,25 @@ typedef struct {
 /* False when a row of inputs does not fit shared memory, and then for any number of rows. */
 bool sl_plan_matvec(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu,
                     sl_matvec_plan *plan);
+
+/* ---- The mat-vec of many rows ---- */
+
+enum {
+    SL_BATCH_LEAST_ROWS = 2 * SL_MATVEC_MAX_WIDTH + 1,
+    SL_BATCH_MAX_WIDTH = 16,
+    SL_BATCH_MAX_WARPS = 16,
+    SL_BATCH_SLOTS = 4,
+    SL_BATCH_HEADER_BYTES = 384
+};
+
+/* For quantized parts only. A block has a warp for each of its row tiles, and no rounds. */
+sl_matvec_plan sl_plan_batch(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu);
+
+static inline size_t sl_batch_scratch_bytes(int rows, int columns) {
+    return SL_MAX_SLOTS * sizeof(float) + (size_t)SL_ROUND_UP(rows, SL_BATCH_MAX_WIDTH) *
+                                              SL_DIVIDE_UP(columns, SL_SPAN_COLUMNS) *
+                                              SL_MATVEC_INPUT_BYTES;
+}
 
 /* ---- A generated row's experts ---- */
 

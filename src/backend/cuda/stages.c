@@ -6,13 +6,9 @@ static bool is_generated(const sl_cuda *cuda) {
     return cuda->pass->kind == SL_GENERATED;
 }
 
-static void multiply_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix,
-                               const sl_matvec *call) {
-    sl_matvec_plan plan;
-    (void)sl_plan_matvec(matrix, call->rows, &cuda->gpu, &plan); /* it fitted when it was loaded */
-    /* Every other mat-vec accumulates, which is enough to spread them all. */
-    if (call->accumulate) plan.grid = sl_spread(plan.grid, plan.batches, &cuda->gpu);
-    sl_cuda_note(cuda, sl_cuda_matvec(matrix, &plan, call, cuda->stream));
+static void multiply_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_matvec *call) {
+    call->scratch = cuda->buffers.batch;
+    sl_cuda_note(cuda, sl_cuda_multiply_rows(matrix, call, &cuda->gpu, cuda->stream));
 }
 
 /* The mat-vec of rms(x; norm), for the caller to say where its results go. */

@@ -140,45 +140,64 @@ class wide_products {
   public:
     template <typename Ring>
     __device__ void add_next(Ring &ring, fixed_inputs<WIDTH> &inputs) {
-        typename Tile::share shares[QUARTERS][2];
-        int own = lane_index() % QUARTERS;
+        typename Tile::share own[2], shares[2];
+        int t = lane_index() % QUARTERS;
         ring.wait();
+        const Tile &tile = ring.template front<Tile>();
+        tile.read(lane_index(), own);
 #pragma unroll
         for (int quarter = 0; quarter < QUARTERS; quarter++) {
-            const Tile &tile = ring.template front<Tile>();
-            tile.read(lane_index() - own + quarter, shares[quarter]);
-            tile.read_across(lane_index() - own + quarter, own, shares[quarter]);
-        }
-        ring.pop();
-#pragma unroll
-        for (int quarter = 0; quarter < QUARTERS; quarter++)
+            tile.read(lane_index() - t + quarter, shares);
+            tile.read_across(lane_index() - t + quarter, t, shares);
+            if (quarter == QUARTERS - 1) ring.pop();
+            borrow_factors(shares, own, quarter);
 #pragma unroll
             for (int set = 0; set < SETS; set++)
-                add(sums[set][quarter], shares[quarter], inputs[set].planes[quarter][lane_index()],
-                    inputs[set].groups[quarter][own]);
+                add(sums[set][quarter], shares, inputs[set].planes[quarter][lane_index()],
+                    inputs[set].groups[quarter][t]);
+        }
+    }
+
+    /* Calls use(set of four rows, half of the tile, the lane's sum), and starts afresh. */
+    template <typename Use>
+    __device__ void take(Use use) {
+#pragma unroll
+        for (int set = 0; set < SETS; set++)
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                auto &of = sums[set];
+                use(set, half, (of[0][half] + of[2][half]) + (of[1][half] + of[3][half]));
+                of[0][half] = of[1][half] = of[2][half] = of[3][half] = 0;
+            }
     }
 
     /* As in own_products. */
     template <typename Put>
     __device__ void finish(Put put) {
-#pragma unroll
-        for (int set = 0; set < SETS; set++)
-#pragma unroll
-            for (int half = 0; half < 2; half++) {
-                auto take = [&](int quarter) {
-                    float sum = sums[set][quarter][half];
-                    sums[set][quarter][half] = 0;
-                    return sum;
-                };
-                put(set * four_rows::ROWS + lane_index() % QUARTERS,
-                    lane_index() / QUARTERS + half * HALF_ROWS,
-                    (take(0) + take(2)) + (take(1) + take(3)));
-            }
+        take([&](int set, int half, float sum) {
+            put(set * four_rows::ROWS + lane_index() % QUARTERS,
+                lane_index() / QUARTERS + half * HALF_ROWS, sum);
+        });
     }
 
   private:
     static constexpr int SETS = WIDTH / four_rows::ROWS;
     float sums[SETS][QUARTERS][2] = {};
+
+    /* From the quarter's owner, which is cheaper than decoding them in every lane. */
+    static __device__ void borrow_factors(typename Tile::share (&to)[2],
+                                          const typename Tile::share (&own)[2], int quarter) {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+#pragma unroll
+            for (int group = 0; group < Tile::GROUPS; group++) {
+                auto borrow = [&](float value) {
+                    return __shfl_sync(ALL_LANES, value, quarter, QUARTERS);
+                };
+                to[half].scale[group] = borrow(own[half].scale[group]);
+                if (Tile::HAS_MIN) to[half].min[group] = borrow(own[half].min[group]);
+            }
+    }
 
     static __device__ void add(float (&sums)[2], const typename Tile::share (&shares)[2],
                                uint4 cells, float4 groups) {

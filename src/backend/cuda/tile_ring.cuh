@@ -7,16 +7,47 @@ namespace sluice {
 
 using namespace gpu;
 
-/* Takes every STRIDE-th of `count` tiles, starting with the first. Warps never wait for each other:
- * each has its own slots and barriers, and refills a slot as soon as it has read it. */
+/* A warp starts a copy into shared memory, which makes COPY_ARRIVALS arrivals when it has ended. */
+template <cache_use USE>
+__device__ void copy_by_warp(void *to, const void *from, int bytes, barrier &done) {
+#if __CUDA_ARCH__ >= 900
+    if (is_elected_lane()) {
+        done.arrive_expecting(bytes);
+        copy_bulk<USE>(to, from, bytes, done);
+    }
+#else
+    for (int at = lane_index() * 16; at < bytes; at += WARP * 16)
+        copy_async(static_cast<char *>(to) + at, static_cast<const char *>(from) + at);
+    done.arrive_after_copies();
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+constexpr int COPY_ARRIVALS = 1;
+#else
+constexpr int COPY_ARRIVALS = WARP;
+#endif
+
+/* The order of a ring's tiles: every STRIDE-th of `count`, starting with the first. */
 template <int STRIDE>
+struct strided_walk {
+    const unsigned char *tile;
+    int count;
+
+    __device__ bool has_ended() const { return count <= 0; }
+    __device__ const void *place(int) const { return tile; }
+    __device__ void advance(int tile_bytes) { tile += STRIDE * tile_bytes, count -= STRIDE; }
+};
+
+/* Warps never wait for each other: each has its own slots and barriers, and refills a slot as soon
+ * as it has read it. */
+template <typename Walk>
 class tile_ring {
   public:
-    __device__ tile_ring(const unsigned char *tiles, int count, int tile_bytes, int stages,
-                         unsigned char *slots, barrier *barriers)
-        : next(tiles), slots(slots), barriers(barriers), tile_bytes(tile_bytes), stages(stages),
-          unrequested(count) {
-        if (lane_index() < stages) barriers[lane_index()].initialize(ARRIVALS);
+    __device__ tile_ring(Walk walk, int tile_bytes, int stages, unsigned char *slots,
+                         barrier *barriers)
+        : walk(walk), slots(slots), barriers(barriers), tile_bytes(tile_bytes), stages(stages) {
+        if (lane_index() < stages) barriers[lane_index()].initialize(COPY_ARRIVALS);
         fence_shared_accesses();
         __syncwarp();
 #pragma unroll 1
@@ -43,32 +74,19 @@ class tile_ring {
 
   private:
     __device__ void request(int slot) {
-        if (unrequested <= 0) return;
-        unsigned char *to = slots + slot * tile_bytes;
-#if __CUDA_ARCH__ >= 900
-        if (is_elected_lane()) {
-            barriers[slot].arrive_expecting(tile_bytes);
-            copy_bulk<cache_use::once>(to, next, tile_bytes, barriers[slot]);
-        }
-#else
-        for (int at = lane_index() * 16; at < tile_bytes; at += WARP * 16)
-            copy_async(to + at, next + at);
-        barriers[slot].arrive_after_copies();
-#endif
-        next += STRIDE * tile_bytes;
-        unrequested -= STRIDE;
+        if (walk.has_ended()) return;
+        copy_by_warp<cache_use::once>(slots + slot * tile_bytes, walk.place(tile_bytes), tile_bytes,
+                                      barriers[slot]);
+        walk.advance(tile_bytes);
     }
 
-#if __CUDA_ARCH__ >= 900
-    static constexpr int ARRIVALS = 1;
-#else
-    static constexpr int ARRIVALS = WARP;
-#endif
-
-    const unsigned char *next;
+    Walk walk;
     unsigned char *slots;
     barrier *barriers;
-    int tile_bytes, stages, unrequested, current = 0, parity = 0;
+    int tile_bytes, stages, current = 0, parity = 0;
 };
+
+template <int STRIDE>
+using strided_ring = tile_ring<strided_walk<STRIDE>>;
 
 } // namespace sluice

@@ -61,6 +61,9 @@ __device__ inline void fence_shared_accesses() {
 #endif
 }
 
+/* L2 policies. What is read once must not push out what is read again. */
+enum class cache_use : uint64_t { again = 0x1000000000000000, once = 0x12F0000000000000 };
+
 #if __CUDA_ARCH__ >= 900
 /* True in one lane of the warp. */
 __device__ inline bool is_elected_lane() {
@@ -73,9 +76,6 @@ __device__ inline bool is_elected_lane() {
 __device__ inline void prefetch_bulk(const void *from, int bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
-
-/* L2 policies. What is read once must not push out what is read again. */
-enum class cache_use : uint64_t { again = 0x1000000000000000, once = 0x12F0000000000000 };
 
 /* On sm_120 the cluster form, which older toolkits need, becomes a slow call. */
 #if __CUDA_ARCH__ >= 1200

@@ -50,9 +50,20 @@ static void check_rows(const sl_tiled_matrix *matrix, int rows, const sl_gpu_tra
     if (rows == 1) assert_in_range(blocks, gpu->multiprocessors * 3 / 4, gpu->multiprocessors);
 }
 
+static void check_batch(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu) {
+    sl_matvec_plan plan = sl_plan_batch(matrix, rows, gpu);
+    assert_in_range(plan.batches * plan.width, rows, SL_ROUND_UP(rows, SL_BATCH_MAX_WIDTH));
+    assert_in_range(plan.grid.shared_bytes, 1, gpu->block_shared_bytes);
+    for (int i = 0; i < matrix->part_count; i++)
+        assert_in_range(plan.parts[i].row_tiles, 1, SL_BATCH_MAX_WARPS);
+}
+
 static void check_plan(const sl_stack *stack, const sl_gpu_traits *gpu) {
     sl_tiled_matrix matrix = sl_tile_layout(stack);
     for (int rows = 1; rows <= SL_MAX_SLOTS; rows++) check_rows(&matrix, rows, gpu);
+    matrix = sl_parts_of(&matrix, true);
+    for (int rows = SL_BATCH_LEAST_ROWS; rows <= SL_MAX_SLOTS && matrix.part_count; rows++)
+        check_batch(&matrix, rows, gpu);
 }
 
 static void plans_cover_the_rows_and_fit_the_card(void **unused) {

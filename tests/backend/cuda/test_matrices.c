@@ -66,10 +66,10 @@ static double *wanted_product(const matrix *m, const float *in, input_form form)
     return out;
 }
 
-static void multiply(const matrix *m, const sl_matvec *call, const sl_gpu_traits *gpu) {
-    sl_matvec_plan plan;
-    assert_true(sl_plan_matvec(&m->tiled, call->rows, gpu, &plan));
-    assert_cuda(sl_cuda_matvec(&m->tiled, &plan, call, NULL));
+static void multiply(const matrix *m, sl_matvec *call, const sl_gpu_traits *gpu) {
+    call->scratch = device_poisoned(sl_batch_scratch_bytes(call->rows, m->tiled.columns));
+    assert_cuda(sl_cuda_multiply_rows(&m->tiled, call, gpu, NULL));
+    device_free(call->scratch);
 }
 
 static float *product(matrix *m, const float *in, input_form form, const sl_gpu_traits *gpu) {
@@ -157,8 +157,8 @@ static float *many_products(const matrix *m, input_form form, int rows, int at_o
 
 /* The row after the last is compared too, as no call may write there. */
 static void check_widths(const matrix *m, input_form form) {
-    enum { ROWS = 19 };
-    const int widths[] = {2, 3, 6, ROWS};
+    enum { ROWS = 35 };
+    const int widths[] = {3, 6, 9, 16, ROWS};
     float *alone = many_products(m, form, ROWS, 1);
     for (size_t i = 0; i < SL_COUNT(widths); i++) {
         float *together = many_products(m, form, ROWS, widths[i]);
