@@ -21,7 +21,7 @@ from modelkit.shape import SHAPES
 from modelkit.synthetic import synthesize
 from modelkit.vocabulary import CHAT_TEMPLATE
 
-COMMANDS = ["run", "bench", "score", "inspect", "tokenize"]
+COMMANDS = ["run", "serve", "bench", "score", "inspect", "tokenize"]
 PROMPT = "the rain in the north"
 TEXT = "She sells sea shells on the shore, and the shells that she sells are hers. " * 9
 UNFILTERED = ["--temp", 1, "--top-k", 0, "--top-p", 1]
