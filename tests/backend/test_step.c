@@ -170,8 +170,8 @@ static fixture *new_poisoned_fixture(recipe *wanted) {
     wanted->embedding = SL_F32;
     fixture *f = new_fixture(wanted);
     int hidden = wanted->shape.hidden;
-    f->weights.head =
-        (sl_stack){.count = 1, .parts = {random_tensor(&seed, SL_F16, VOCABULARY, hidden)}};
+    f->weights.head.count = 1;
+    f->weights.head.parts[0] = random_tensor(&seed, SL_F16, VOCABULARY, hidden);
     ((float *)f->weights.embedding.parts[0].data)[(size_t)POISON * hidden] = NAN;
     f->model = load(f, &BACKEND, CONTEXT);
     return f;
