@@ -9,7 +9,7 @@
 enum {
     PASS_ROWS = 4096, /* expanding the weights then costs under a tenth of multiplying by them */
     OLDEST_MAJOR = 8,
-    SMALL_KERNEL_SHARED_BYTES = 6 << 10 /* the mixer's, and the driver's share of each block */
+    SMALL_KERNEL_SHARED_BYTES = 4608 /* a small kernel's, and the driver's share of each block */
 };
 
 sluice_status sl_cuda_check(cudaError_t result, sluice_error *error) {

@@ -27,19 +27,23 @@ __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / SHARE_VALUES<rout
     let_next_launch_start();
     int row_tile = blockIdx.x / HALF_ROWS, upper = blockIdx.x % HALF_ROWS;
     int tile = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
-    auto column = [&](int quarter) { return first_column<router_tile>(tile, quarter) + 4 * quad; };
+    /* Threads past the end load other columns and drop them, so that no load sits behind a branch.
+     */
+    int column[QUARTERS];
+    bool inside[QUARTERS];
     float4 weights[2][QUARTERS];
+    tiles += row_tile * column_tiles + min(tile, column_tiles - 1);
 #pragma unroll
     for (int n = 0; n < QUARTERS; n++) {
-        if (column(n) >= columns) break;
+        int wanted = first_column<router_tile>(tile, n) + 4 * quad;
+        inside[n] = wanted < columns, column[n] = min(wanted, columns - 4);
         router_tile::share shares[2];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            uint2 pair = tiles[row_tile * column_tiles + tile].packed.pair(upper * QUARTERS + n,
-                                                                           4 * quad + i);
+            uint2 pair = tiles->packed.pair(upper * QUARTERS + n, 4 * quad + i);
             shares[0].words[i] = pair.x, shares[1].words[i] = pair.y;
         }
-        float4 norm = load4(call.norm + column(n));
+        float4 norm = load4(call.norm + column[n]);
         weights[0][n] = share_values<router_tile>(shares[0], 0) * norm;
         weights[1][n] = share_values<router_tile>(shares[1], 0) * norm;
     }
@@ -47,15 +51,10 @@ __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / SHARE_VALUES<rout
     wait_for_inputs();
     for (int row = 0; row < rows; row++) {
         float4 sums{}; /* the two outputs, and the sum of squares */
-        float4 xs[QUARTERS];
-#pragma unroll
-        for (int n = 0; n < QUARTERS; n++)
-            if (column(n) < columns)
-                xs[n] = load4(call.x + size_t(first_row + row) * columns + column(n));
 #pragma unroll
         for (int n = 0; n < QUARTERS; n++) {
-            if (column(n) >= columns) break;
-            float4 x = xs[n];
+            float4 x = load4(call.x + size_t(first_row + row) * columns + column[n]);
+            if (!inside[n]) x = {};
             sums = {dot(weights[0][n], x, sums.x), dot(weights[1][n], x, sums.y),
                     dot(x, x, sums.z)};
         }

@@ -208,6 +208,7 @@ __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const s
                       ? activated(factor, sum, total(own, output + HALF_ROWS, part.column_tiles))
                       : fmaf(factor, sum, before[i]);
         });
+        if (WIDTH == 1) break; /* a loop costs a single row half a microsecond of setting up */
     }
 }
 

@@ -3,6 +3,7 @@
 enum {
     SHARED_EXPERT_SHARES = 2, /* it is usually stored in twice the bits of the others */
     EVEN_ROUND = 3,           /* row tiles that share evenly among the warps, at the usual widths */
+    MOST_TILES_OF_ONE_ROW = 32,
     LEAST_SLOTS = 4,
     LEAST_RING_TILES = 2,
     GROUPED_COLUMNS = 2048 /* a block's work in all its rounds, to outweigh starting it */
@@ -55,7 +56,8 @@ static void deal_row_tiles(const sl_tiled_matrix *matrix, int most, sl_matvec_pl
 
 /* Spends `room` on a deep ring first, and then on long rounds. Returns a block's shared memory. */
 static int fit_part(const sl_tiled_part *part, int index, int room, sl_matvec_plan *plan) {
-    int row_tiles = plan->parts[index].row_tiles, shortest = SL_MIN(row_tiles, EVEN_ROUND);
+    int row_tiles = plan->parts[index].row_tiles;
+    int shortest = plan->width == 1 ? row_tiles : SL_MIN(row_tiles, EVEN_ROUND);
     int sums = plan->width * SL_MATVEC_SUM_BYTES, stage = SL_MATVEC_WARPS * part->tile_bytes;
     int bytes = SL_MATVEC_HEADER_BYTES + plan->width * input_bytes(part);
     int useful = SL_DIVIDE_UP(row_tiles * part->column_tiles, SL_MATVEC_WARPS);
@@ -72,7 +74,11 @@ static int fit_part(const sl_tiled_part *part, int index, int room, sl_matvec_pl
 static bool plan_width(const sl_tiled_matrix *matrix, int rows, int width, const sl_gpu_traits *gpu,
                        sl_matvec_plan *plan) {
     *plan = (sl_matvec_plan){.width = width, .batches = SL_DIVIDE_UP(rows, width)};
-    deal_row_tiles(matrix, gpu->multiprocessors / plan->batches, plan);
+    /* Single rows get the same blocks however many they are, so what fits one row fits all. */
+    deal_row_tiles(matrix, gpu->multiprocessors / (width == 1 ? 1 : plan->batches), plan);
+    for (int i = 0; i < matrix->part_count && width == 1; i++)
+        plan->parts[i].row_tiles = SL_MIN(plan->parts[i].row_tiles, MOST_TILES_OF_ONE_ROW);
+    number_blocks(matrix, plan);
     /* Only width 1 leaves registers for the launch that overlaps it, and so leaves it room too. */
     bool alone = width > 1;
     plan->grid = (sl_grid){plan->blocks, alone ? gpu->sole_shared_bytes : 0};

@@ -38,7 +38,8 @@ enum {
     SL_MATVEC_INPUT_BYTES = 576   /* for 256 quantized inputs */
 };
 
-/* A block takes `row_tiles` of one part, `round_tiles` at a time, for `width` rows of inputs. */
+/* A block takes `row_tiles` of one part, `round_tiles` at a time, for `width` rows of inputs. At
+ * width 1 there is only one round. */
 typedef struct {
     int width;
     int blocks, batches;

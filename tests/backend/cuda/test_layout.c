@@ -47,7 +47,9 @@ static void check_rows(const sl_tiled_matrix *matrix, int rows, const sl_gpu_tra
     }
     assert_int_equal(plan.blocks, blocks);
     assert_in_range(plan.grid.shared_bytes, 1, gpu->block_shared_bytes);
-    if (rows == 1) assert_in_range(blocks, gpu->multiprocessors * 3 / 4, gpu->multiprocessors);
+    if (plan.width == 1) assert_int_equal(plan.parts[0].round_tiles, plan.parts[0].row_tiles);
+    if (rows == 1 && matrix->rows < 40000)
+        assert_in_range(blocks, gpu->multiprocessors * 3 / 4, gpu->multiprocessors);
 }
 
 static void check_batch(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu) {
