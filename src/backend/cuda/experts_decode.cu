@@ -16,45 +16,45 @@ namespace {
 
 using router_tile = float_tile<SL_F32>;
 constexpr int ROUTED = 0, SHARED = 1, MAX_CHOICES = SL_MAX_USED_EXPERTS + 1;
-constexpr int SCORE_ROWS = 4, QUADS = SHARE_VALUES<router_tile> / 4;
+constexpr int SCORE_ROWS = 4, SCORE_QUADS = 4, QUADS = SHARE_VALUES<router_tile> / 4;
 
-/* A block per two outputs and few rows. A thread takes one quad of each quarter of a tile, and has
- * their weights in registers before x is ready. */
-__global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / SHARE_VALUES<router_tile>)
+/* A block per two outputs and few rows. A thread has its weights in registers before x is ready.
+ * Both are read in whole sectors, as scattered loads would hold up the launch ahead. */
+__global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / 4 / SCORE_QUADS)
     score_kernel(const router_tile *tiles, int column_tiles, int columns, const sl_routing routing,
                  const sl_generated_experts call) {
     __shared__ float4 warp_sums[SCORE_ROWS][WARP];
     let_next_launch_start();
     int row_tile = blockIdx.x / HALF_ROWS, upper = blockIdx.x % HALF_ROWS;
-    int tile = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
+    int quarter = threadIdx.x % QUARTERS, quad = threadIdx.x / QUARTERS % QUADS;
+    auto tile = [](int n) { return int(n * blockDim.x + threadIdx.x) / (QUARTERS * QUADS); };
+    auto column = [&](int n) { return first_column<router_tile>(tile(n), quarter) + 4 * quad; };
     /* Threads past the end load other columns and drop them, so that no load sits behind a branch.
      */
-    int column[QUARTERS];
-    bool inside[QUARTERS];
-    float4 weights[2][QUARTERS];
-    tiles += row_tile * column_tiles + min(tile, column_tiles - 1);
+    auto quad_of = [&](const float *row, int n) {
+        return load4(row + min(column(n), columns - 4));
+    };
+    float4 weights[2][SCORE_QUADS];
 #pragma unroll
-    for (int n = 0; n < QUARTERS; n++) {
-        int wanted = first_column<router_tile>(tile, n) + 4 * quad;
-        inside[n] = wanted < columns, column[n] = min(wanted, columns - 4);
-        router_tile::share shares[2];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            uint2 pair = tiles->packed.pair(upper * QUARTERS + n, 4 * quad + i);
-            shares[0].words[i] = pair.x, shares[1].words[i] = pair.y;
-        }
-        float4 norm = load4(call.norm + column[n]);
-        weights[0][n] = share_values<router_tile>(shares[0], 0) * norm;
-        weights[1][n] = share_values<router_tile>(shares[1], 0) * norm;
+    for (int n = 0; n < SCORE_QUADS; n++) {
+        const auto &packed = tiles[row_tile * column_tiles + min(tile(n), column_tiles - 1)].packed;
+        auto cell = [&](int i) {
+            return load4(reinterpret_cast<const float *>(
+                &packed.cell(upper * QUARTERS + quarter, 2 * quad + i)));
+        };
+        float4 first = cell(0), second = cell(1), norm = quad_of(call.norm, n);
+        weights[0][n] = float4{first.x, first.z, second.x, second.z} * norm;
+        weights[1][n] = float4{first.y, first.w, second.y, second.w} * norm;
     }
     int first_row = blockIdx.y * SCORE_ROWS, rows = min(SCORE_ROWS, routing.rows - first_row);
     wait_for_inputs();
+#pragma unroll 1
     for (int row = 0; row < rows; row++) {
         float4 sums{}; /* the two outputs, and the sum of squares */
 #pragma unroll
-        for (int n = 0; n < QUARTERS; n++) {
-            float4 x = load4(call.x + size_t(first_row + row) * columns + column[n]);
-            if (!inside[n]) x = {};
+        for (int n = 0; n < SCORE_QUADS; n++) {
+            float4 x = quad_of(call.x + size_t(first_row + row) * columns, n);
+            if (column(n) >= columns) x = {};
             sums = {dot(weights[0][n], x, sums.x), dot(weights[1][n], x, sums.y),
                     dot(x, x, sums.z)};
         }
@@ -64,6 +64,7 @@ __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / SHARE_VALUES<rout
     __syncthreads();
     if (threadIdx.x >= rows) return;
     float4 sums{};
+#pragma unroll 1
     for (int warp = 0; warp < blockDim.x / WARP; warp++)
         sums = multiply_add(warp_sums[threadIdx.x][warp], 1, sums);
     float factor = rsqrtf(sums.z / columns + call.epsilon);
@@ -200,7 +201,8 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
     };
 
     launch_shape scoring =
-        shape(part.row_tiles * HALF_ROWS, SL_ROUND_UP(part.column_tiles * QUADS, WARP), 0);
+        shape(part.row_tiles * HALF_ROWS,
+              SL_ROUND_UP(part.column_tiles * QUARTERS * QUADS / SCORE_QUADS, WARP), 0);
     scoring.blocks.y = SL_DIVIDE_UP(routing->rows, SCORE_ROWS);
     cudaError_t error =
         launch(score_kernel, scoring, reinterpret_cast<const router_tile *>(router->tiles),

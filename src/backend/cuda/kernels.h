@@ -88,7 +88,7 @@ cudaError_t sl_cuda_fused(const sl_tiled_matrix *matrix, const sl_fused_plan *pl
 
 /* ---- experts_prefill.cu, experts_decode.cu ---- */
 
-enum { SL_CUDA_MAX_ROUTER_COLUMNS = 16384 };
+enum { SL_CUDA_MAX_ROUTER_COLUMNS = 8192 };
 
 /* A "pair" is a row and one of its choices, and has the number row * used + choice. */
 typedef struct {

@@ -31,9 +31,12 @@ template <int WORDS>
 struct share_words {
     uint4 cells[WORDS / 2][WARP];
 
+    /* Words 2n and 2n + 1, each of the lane's upper share and then of its lower. */
+    __device__ const uint4 &cell(int lane, unsigned n) const { return cells[n][place(lane, n)]; }
+
     /* Word i of the lane's upper share, and of its lower. */
     __device__ const uint2 &pair(int lane, unsigned i) const {
-        return reinterpret_cast<const uint2 *>(&cells[i / 2][place(lane, i / 2)])[i % 2];
+        return reinterpret_cast<const uint2 *>(&cell(lane, i / 2))[i % 2];
     }
 
     __device__ void put(share_place at, const uint32_t *words) {
@@ -46,8 +49,8 @@ struct share_words {
     __device__ void get(int lane, uint32_t *upper, uint32_t *lower) const {
 #pragma unroll
         for (int i = 0; i < WORDS; i += 2) {
-            uint4 cell = cells[i / 2][place(lane, i / 2)];
-            upper[i] = cell.x, lower[i] = cell.y, upper[i + 1] = cell.z, lower[i + 1] = cell.w;
+            uint4 both = cell(lane, i / 2);
+            upper[i] = both.x, lower[i] = both.y, upper[i + 1] = both.z, lower[i + 1] = both.w;
         }
     }
 
