@@ -12,7 +12,7 @@ typedef struct {
 } answer;
 
 /* Pieces of all the answers arrive mixed, so each is printed only when it is whole. */
-static void receive(void *user, const sluice_piece *piece, const sluice_error *failure) {
+static bool receive(void *user, const sluice_piece *piece, const sluice_error *failure) {
     answer *so_far = user;
     strncat(so_far->text, piece->text, sizeof so_far->text - 1 - strlen(so_far->text));
     so_far->failed = failure != NULL;
@@ -20,13 +20,14 @@ static void receive(void *user, const sluice_piece *piece, const sluice_error *f
         (void)fprintf(stderr, "%s: %s\n", so_far->question, failure->message);
     else if (piece->finish != SLUICE_UNFINISHED)
         printf("%s\n%s\n\n", so_far->question, so_far->text);
+    return true; /* false would end this request */
 }
 
 static sluice_status ask(sluice_scheduler *scheduler, answer *wanted, sluice_error *error) {
     sluice_message message = {.size = sizeof message, .role = "user", .content = wanted->question};
     sluice_request request = {
         .size = sizeof request, .messages = &message, .message_count = 1, .max_tokens = MAX_TOKENS};
-    return sluice_submit(scheduler, &request, receive, wanted, NULL, error);
+    return sluice_scheduler_submit(scheduler, &request, receive, wanted, NULL, error);
 }
 
 int main(int argc, char **argv) {
@@ -43,7 +44,8 @@ int main(int argc, char **argv) {
         answers[i].question = argv[2 + i];
         status = ask(scheduler, &answers[i], &error);
     }
-    while (status == SLUICE_OK && sluice_busy(scheduler)) status = sluice_step(scheduler, &error);
+    while (status == SLUICE_OK && sluice_scheduler_pending(scheduler))
+        status = sluice_scheduler_step(scheduler, &error);
     if (status != SLUICE_OK) (void)fprintf(stderr, "%s\n", error.message);
     sluice_scheduler_close(scheduler);
 

@@ -183,7 +183,9 @@ typedef struct {
     int32_t token;    /* the token drawn, an end token too; -1 when the piece has none */
     int prompt_read, prompt_tokens; /* progress through this request's prompt */
     sluice_finish finish;           /* other than SLUICE_UNFINISHED on a reply's last piece */
-    int64_t prompt_cached;          /* tokens of the prompt that a scheduler did not have to read */
+    /* Tokens of the prompt that a scheduler did not have to read. It is wider than the other counts
+     * so that the struct ends without padding, where a later member would not change `size`. */
+    int64_t prompt_cached;
 } sluice_piece;
 
 /* Does one short step, reading part of the prompt or drawing a token, and fills `piece`, whose
@@ -208,26 +210,28 @@ SLUICE_API void sluice_scheduler_close(sluice_scheduler *scheduler);
 SLUICE_API sluice_engine *sluice_scheduler_engine(sluice_scheduler *scheduler);
 
 /* Gets a piece for each token of a reply. A request's last call has either a `finish`, or a
- * `failure` (otherwise NULL) and an empty piece. It may not submit, cancel, step or close. */
-typedef void sluice_receiver(void *user, const sluice_piece *piece, const sluice_error *failure);
+ * `failure` (otherwise NULL) and an empty piece. Returning false ends the request there, with no
+ * further call. It may not submit, cancel, step or close. */
+typedef bool sluice_receiver(void *user, const sluice_piece *piece, const sluice_error *failure);
 
 /* Queues a request, whose prompt is a whole conversation or text. Its reply is the one that it
  * would get alone, whatever else runs or is cached. `ticket` may be NULL. SLUICE_ERR_BUSY when
- * the queue is full; the receiver of a refused request is never called. */
-SLUICE_API sluice_status sluice_submit(sluice_scheduler *scheduler, const sluice_request *request,
-                                       sluice_receiver *receive, void *user, uint64_t *ticket,
-                                       sluice_error *error);
+ * `sequences` + 1,024 requests are pending; the receiver of a refused request is never called. */
+SLUICE_API sluice_status sluice_scheduler_submit(sluice_scheduler *scheduler,
+                                                 const sluice_request *request,
+                                                 sluice_receiver *receive, void *user,
+                                                 uint64_t *ticket, sluice_error *error);
 
 /* Ends a request at once with SLUICE_ERR_CANCELLED, unless it has ended already. */
-SLUICE_API sluice_status sluice_cancel(sluice_scheduler *scheduler, uint64_t ticket,
-                                       sluice_error *error);
+SLUICE_API sluice_status sluice_scheduler_cancel(sluice_scheduler *scheduler, uint64_t ticket,
+                                                 sluice_error *error);
 
-/* Whether any request has yet to end. */
-SLUICE_API bool sluice_busy(const sluice_scheduler *scheduler);
+/* How many requests have yet to end, running or waiting. */
+SLUICE_API int sluice_scheduler_pending(const sluice_scheduler *scheduler);
 
 /* Draws a token for each reply in progress, and reads a part of the waiting prompts. A request's
  * own failure goes only to its receiver; the device's also ends the step. */
-SLUICE_API sluice_status sluice_step(sluice_scheduler *scheduler, sluice_error *error);
+SLUICE_API sluice_status sluice_scheduler_step(sluice_scheduler *scheduler, sluice_error *error);
 
 #ifdef __cplusplus
 }

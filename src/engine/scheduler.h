@@ -10,7 +10,7 @@
 #include "engine/logprobs.h"
 #include "engine/request.h"
 
-enum { SL_DEFAULT_QUEUE = 1024 };
+enum { SL_DEFAULT_QUEUE = 1024 }; /* sluice.h states it too */
 
 typedef struct sl_scheduler sl_scheduler;
 

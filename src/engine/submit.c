@@ -50,13 +50,14 @@ sluice_engine *sluice_scheduler_engine(sluice_scheduler *scheduler) {
     return scheduler ? scheduler->engine : NULL;
 }
 
-static void deliver(const submission *request, sluice_piece piece, const sluice_error *failure) {
+static bool deliver(const submission *request, sluice_piece piece, const sluice_error *failure) {
     piece.size = sizeof piece;
     piece.prompt_tokens = request->reuse.prompt_tokens;
     piece.prompt_cached = request->reuse.cached;
     request->scheduler->receiving = true;
-    request->receive(request->user, &piece, failure);
+    bool wants_more = request->receive(request->user, &piece, failure);
     request->scheduler->receiving = false;
+    return wants_more;
 }
 
 static void started(void *user, const sl_reuse *reuse) {
@@ -65,19 +66,18 @@ static void started(void *user, const sl_reuse *reuse) {
 
 static bool drew(void *user, const sl_drawn *token) {
     const submission *request = user;
-    deliver(request,
-            (sluice_piece){.text = token->text.data,
-                           .length = token->text.size,
-                           .token = token->id,
-                           .prompt_read = request->reuse.prompt_tokens,
-                           .finish = token->finish},
-            NULL);
-    return true;
+    return deliver(request,
+                   (sluice_piece){.text = token->text.data,
+                                  .length = token->text.size,
+                                  .token = token->id,
+                                  .prompt_read = request->reuse.prompt_tokens,
+                                  .finish = token->finish},
+                   NULL);
 }
 
 static void ended(void *user, const sl_outcome *outcome) {
     if (outcome->error.status != SLUICE_OK)
-        deliver(user, (sluice_piece){.text = "", .token = SL_NO_TOKEN}, &outcome->error);
+        (void)deliver(user, (sluice_piece){.text = "", .token = SL_NO_TOKEN}, &outcome->error);
     free(user);
 }
 
@@ -88,9 +88,9 @@ static sluice_status check_call(const sluice_scheduler *scheduler, sluice_error 
     return SLUICE_OK;
 }
 
-sluice_status sluice_submit(sluice_scheduler *scheduler, const sluice_request *request,
-                            sluice_receiver *receive, void *user, uint64_t *ticket,
-                            sluice_error *error) {
+sluice_status sluice_scheduler_submit(sluice_scheduler *scheduler, const sluice_request *request,
+                                      sluice_receiver *receive, void *user, uint64_t *ticket,
+                                      sluice_error *error) {
     uint64_t unwanted;
     if (!ticket) ticket = &unwanted;
     *ticket = 0;
@@ -109,17 +109,20 @@ sluice_status sluice_submit(sluice_scheduler *scheduler, const sluice_request *r
     return status;
 }
 
-sluice_status sluice_cancel(sluice_scheduler *scheduler, uint64_t ticket, sluice_error *error) {
+sluice_status sluice_scheduler_cancel(sluice_scheduler *scheduler, uint64_t ticket,
+                                      sluice_error *error) {
     SL_TRY(check_call(scheduler, error));
     sl_scheduler_cancel(scheduler->inner, ticket);
     return SLUICE_OK;
 }
 
-bool sluice_busy(const sluice_scheduler *scheduler) {
-    return scheduler && sl_scheduler_busy(scheduler->inner);
+int sluice_scheduler_pending(const sluice_scheduler *scheduler) {
+    if (!scheduler) return 0;
+    sl_scheduler_counts counts = sl_scheduler_count(scheduler->inner);
+    return counts.waiting + counts.reading + counts.generating;
 }
 
-sluice_status sluice_step(sluice_scheduler *scheduler, sluice_error *error) {
+sluice_status sluice_scheduler_step(sluice_scheduler *scheduler, sluice_error *error) {
     SL_TRY(check_call(scheduler, error));
     return sl_scheduler_step(scheduler->inner, error);
 }

@@ -291,15 +291,17 @@ typedef struct {
     reply whole;
     sluice_scheduler *scheduler;
     sluice_status failure;
+    int wanted; /* tokens; 0 is all */
 } received;
 
-static void receive(void *user, const sluice_piece *piece, const sluice_error *failure) {
+static bool receive(void *user, const sluice_piece *piece, const sluice_error *failure) {
     received *got = user;
     assert_true(got->whole.last.finish == SLUICE_UNFINISHED && got->failure == SLUICE_OK);
-    assert_int_equal(sluice_step(got->scheduler, NULL), SLUICE_ERR_ARGUMENT);
+    assert_int_equal(sluice_scheduler_step(got->scheduler, NULL), SLUICE_ERR_ARGUMENT);
     if (failure) got->failure = failure->status;
     got->whole.last = *piece;
     keep_piece(&got->whole);
+    return got->whole.count != got->wanted;
 }
 
 static void a_scheduler_gives_the_replies_of_lone_sequences(void **state) {
@@ -317,8 +319,8 @@ static void a_scheduler_gives_the_replies_of_lone_sequences(void **state) {
     static received got[COUNT + 2];
     for (int i = 0; i < COUNT + 2; i++) got[i].scheduler = scheduler;
     for (int i = 0; i < COUNT; i++)
-        assert_ok(sluice_submit(scheduler, &requests[i], receive, &got[i], NULL, &error));
-    while (sluice_busy(scheduler)) assert_ok(sluice_step(scheduler, &error));
+        assert_ok(sluice_scheduler_submit(scheduler, &requests[i], receive, &got[i], NULL, &error));
+    while (sluice_scheduler_pending(scheduler)) assert_ok(sluice_scheduler_step(scheduler, &error));
     for (int i = 0; i < COUNT; i++) {
         reply alone = answer(&requests[i]);
         assert_same_reply(&got[i].whole, &alone);
@@ -327,12 +329,54 @@ static void a_scheduler_gives_the_replies_of_lone_sequences(void **state) {
     }
 
     uint64_t ticket;
-    assert_ok(sluice_submit(scheduler, requests, receive, &got[COUNT], &ticket, &error));
-    assert_ok(sluice_submit(scheduler, requests, receive, &got[COUNT + 1], NULL, &error));
-    assert_ok(sluice_cancel(scheduler, ticket, &error));
+    assert_ok(sluice_scheduler_submit(scheduler, requests, receive, &got[COUNT], &ticket, &error));
+    assert_ok(sluice_scheduler_submit(scheduler, requests, receive, &got[COUNT + 1], NULL, &error));
+    assert_ok(sluice_scheduler_cancel(scheduler, ticket, &error));
     assert_true(got[COUNT].failure == SLUICE_ERR_CANCELLED && got[COUNT + 1].failure == SLUICE_OK);
     sluice_scheduler_close(scheduler);
     assert_int_equal(got[COUNT + 1].failure, SLUICE_ERR_CANCELLED);
+}
+
+static void a_receiver_ends_its_own_request(void **state) {
+    (void)state;
+    sluice_options options = test_options();
+    sluice_scheduler *scheduler = NULL;
+    assert_ok(sluice_scheduler_open(MODEL, &options, &scheduler, &error));
+    const sluice_request request = request_of(0, 5);
+    static received got[2] = {{.wanted = 3}};
+    for (int i = 0; i < 2; i++) {
+        got[i].scheduler = scheduler;
+        assert_ok(sluice_scheduler_submit(scheduler, &request, receive, &got[i], NULL, &error));
+    }
+    while (sluice_scheduler_pending(scheduler)) assert_ok(sluice_scheduler_step(scheduler, &error));
+    sluice_scheduler_close(scheduler);
+    assert_int_equal(got[0].whole.count, 3);
+    assert_ok(got[0].failure);
+    assert_int_equal(got[1].whole.count, REPLY_TOKENS);
+}
+
+static bool count_call(void *user, const sluice_piece *piece, const sluice_error *failure) {
+    (void)piece, (void)failure;
+    ++*(int *)user;
+    return true;
+}
+
+static void the_queue_holds_what_the_header_says(void **state) {
+    (void)state;
+    enum { LIMIT = SEQUENCES + 1024 };
+    sluice_options options = test_options();
+    sluice_scheduler *scheduler = NULL;
+    assert_ok(sluice_scheduler_open(MODEL, &options, &scheduler, &error));
+    const sluice_request request = request_of(0, 1);
+    int calls = 0;
+    for (int i = 0; i <= LIMIT; i++) {
+        assert_int_equal(sluice_scheduler_pending(scheduler), i);
+        assert_int_equal(
+            sluice_scheduler_submit(scheduler, &request, count_call, &calls, NULL, NULL),
+            i < LIMIT ? SLUICE_OK : SLUICE_ERR_BUSY);
+    }
+    sluice_scheduler_close(scheduler);
+    assert_int_equal(calls, LIMIT);
 }
 
 int main(void) {
@@ -349,6 +393,8 @@ int main(void) {
         cmocka_unit_test(markers_are_tokens_only_when_asked),
         cmocka_unit_test(a_failed_open_gives_no_engine),
         cmocka_unit_test(a_scheduler_gives_the_replies_of_lone_sequences),
+        cmocka_unit_test(a_receiver_ends_its_own_request),
+        cmocka_unit_test(the_queue_holds_what_the_header_says),
     };
     return cmocka_run_group_tests(tests, open_engine, close_engine);
 }

@@ -65,6 +65,7 @@ for pair in gdn:recall sluice:answer; do
     "${compile[@]}" -o "${program}_static" "${flags[@]/#-l$name/-l:lib$name.a}"
     check_example "${program}_static" "$name" static
 done
+check_example "$work/cmake/batch" sluice shared
 
 # libsluice has a private libgdn inside, so a program can hold both archives whole.
 read -ra flags < <(pkg-config --static --cflags --libs sluice)
