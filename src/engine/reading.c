@@ -42,12 +42,23 @@ static void add_save(sl_scheduler *scheduler, sl_task *task, sl_span *span, int 
     if (task->chances[pages] == SL_LIKELY) task->saved_pages = pages;
 }
 
-/* What a pass has reserved cannot be evicted for it, so unlikely saves must leave it enough. */
-static bool wants_save(const sl_scheduler *scheduler, sl_chance chance) {
+/* From an unlikely place to the next likely one, in pages; 0 from any other place. */
+static int lead_of(const sl_task *task, int pages) {
+    int lead = 0;
+    while (task->chances[pages + lead] == SL_UNLIKELY) lead++;
+    return lead;
+}
+
+/* The longest lead that gets a save between two places. What a pass has reserved cannot be evicted
+ * for it, so unlikely saves must leave it enough, and those nearest to a likely place go first. */
+static int longest_lead(const sl_scheduler *scheduler, const sl_task *task, int first, int last) {
     enum { PARTS_FOR_UNLIKELY = 4 };
-    return chance == SL_LIKELY ||
-           (chance == SL_UNLIKELY &&
-            scheduler->save_count < sl_limits_of(scheduler)->snapshots / PARTS_FOR_UNLIKELY);
+    int spare = sl_limits_of(scheduler)->snapshots / PARTS_FOR_UNLIKELY - scheduler->save_count;
+    for (int lead = 1; lead <= SL_LONGEST_LEAD; lead++) {
+        for (int pages = first + 1; pages < last; pages++) spare -= lead_of(task, pages) == lead;
+        if (spare < 0) return lead - 1;
+    }
+    return SL_LONGEST_LEAD;
 }
 
 /* Every piece saves its last page's state, so that a task which is cancelled or set aside loses
@@ -59,8 +70,9 @@ static void add_saves(sl_scheduler *scheduler, sl_task *task, sl_span *span) {
     if (first) sl_cache_pass(cache, task->holding.list.ids[first - 1]);
     int last_snapshot = sl_cache_reserve(cache, last, SL_LIKELY);
     span->saves = scheduler->saves + scheduler->save_count;
+    int longest = longest_lead(scheduler, task, first, last);
     for (int pages = first + 1; pages < last; pages++)
-        if (wants_save(scheduler, task->chances[pages]))
+        if (task->chances[pages] != SL_PASSING && lead_of(task, pages) <= longest)
             add_save(scheduler, task, span, pages,
                      sl_cache_reserve(cache, pages - task->saved_pages, task->chances[pages]));
     add_save(scheduler, task, span, last, last_snapshot);

@@ -26,20 +26,26 @@ static void free_task(sl_task *task) {
     free(task);
 }
 
-/* An edit, a retry or the next turn mostly parts from this prompt near the start of a message or
- * near its end. Within a long text it could be anywhere, and so it could in the latest messages. */
+/* Marks a likely place, and the `leading` places before it as unlikely ones. */
+static void expect_parting(sl_task *task, int place, int leading) {
+    for (int pages = SL_MAX(place - leading, 0); pages < place; pages++)
+        task->chances[pages] = SL_MAX(task->chances[pages], SL_UNLIKELY);
+    task->chances[place] = SL_LIKELY;
+}
+
+/* An edit, a retry or the next turn mostly parts from this prompt at the start of a message or at
+ * its own end. A date or a question after shared text parts a little before those. Within a long
+ * text it could be anywhere. */
 static void judge_chances(sl_task *task) {
-    enum { LONG_TEXT_PAGES = 64, LATEST_PAGES = 16 };
+    enum { LONG_TEXT_PAGES = 64, MESSAGE_END_PAGES = 4 };
     const sl_tokens *boundaries = &task->job.boundaries;
     int last = sl_task_cacheable(task);
-    for (int pages = SL_MAX(last - LATEST_PAGES, 0); pages < last && boundaries->count; pages++)
-        task->chances[pages] = SL_UNLIKELY;
     for (int pages = LONG_TEXT_PAGES; pages < last; pages += LONG_TEXT_PAGES)
-        task->chances[pages] = SL_LIKELY;
+        expect_parting(task, pages, 0);
     for (size_t i = 0; i < boundaries->count; i++)
         if (boundaries->ids[i] > 0 && boundaries->ids[i] < task->prompt_count)
-            task->chances[boundaries->ids[i] / SL_PAGE_TOKENS] = SL_LIKELY;
-    task->chances[last] = SL_LIKELY;
+            expect_parting(task, boundaries->ids[i] / SL_PAGE_TOKENS, MESSAGE_END_PAGES);
+    expect_parting(task, last, SL_LONGEST_LEAD);
 }
 
 sluice_status sl_task_add(sl_scheduler *scheduler, sl_job *job, const sl_listener *listener,

@@ -7,6 +7,9 @@
 #include "engine/pace.h"
 #include "engine/scheduler.h"
 
+/* Unlikely places for a snapshot lead up to a likely one, from at most this many pages before. */
+enum { SL_LONGEST_LEAD = 16 };
+
 typedef struct {
     uint64_t ticket; /* rises with the time of submission */
     sl_job job;      /* the reply's tokens are appended to its `prompt` */
@@ -31,7 +34,7 @@ typedef struct {
     int passed_over;    /* passes in a row that read none of it */
 
     struct {
-        bool open;
+        bool open, in_call;
         int spent, forced; /* tokens of reasoning, and of the job's `closing` */
     } reasoning;
     sl_logprobs logprobs; /* of the latest draw */

@@ -31,7 +31,7 @@ static void a_hit_equals_a_cold_run(void **state) {
         {140, 2, 200, 128, 140, SL_MISS_DIVERGED}, /* the branch point has been seen */
         {0, 0, 100, 0, 100, SL_MISS_NO_STATE},
     };
-    rig r = open_rig((rig_options){.snapshots = 8});
+    rig r = open_rig((rig_options){.snapshots = 3}); /* too few for unlikely places */
     for (size_t i = 0; i < SL_COUNT(cases); i++) {
         reply got = run(&r, branch(cases[i].shared, cases[i].number, cases[i].count));
         assert_int_equal(got.outcome.cached_tokens, cases[i].cached);
@@ -157,6 +157,32 @@ static void an_edit_inside_a_message_reads_from_its_page(void **state) {
     close_rig(&r);
 }
 
+static void the_second_text_with_a_long_prefix_reuses_it(void **state) {
+    (void)state;
+    enum { SHARED = 1500, LENGTH = 1580 };
+    rig r = open_rig((rig_options){.snapshots = 16});
+    run(&r, branch(SHARED, 1, LENGTH));
+    reply second = run(&r, branch(SHARED, 2, LENGTH));
+    assert_int_equal(second.reuse.cached, SHARED / PAGE * PAGE);
+    assert_as_if_cold(&cold, &second, branch(SHARED, 2, LENGTH));
+    close_rig(&r);
+}
+
+static void a_system_text_that_ends_in_a_date_is_reused_up_to_it(void **state) {
+    (void)state;
+    enum { SYSTEM = 1500, DATE = SYSTEM - 40 }; /* on different pages */
+    rig r = open_rig((rig_options){.context = 3072, .snapshots = 32});
+    conversation chat = {0};
+    say(&chat, 100, SYSTEM);
+    say(&chat, 101, 1100);
+    take_turn(&r, &chat, 0);
+    chat.numbers[1] = 102, chat.lengths[1] = 10;
+    sl_job next_day = job_for(&chat);
+    next_day.prompt.ids[DATE]++;
+    assert_int_equal(run(&r, next_day).reuse.cached, DATE / PAGE * PAGE);
+    close_rig(&r);
+}
+
 static void short_requests_do_not_push_out_a_long_conversation(void **state) {
     (void)state;
     const rig_options scarce[] = {{.context = 1024, .pool_tokens = 1024, .snapshots = 16},
@@ -176,7 +202,7 @@ static void short_requests_do_not_push_out_a_long_conversation(void **state) {
 static void a_cancelled_prompt_keeps_what_was_read(void **state) {
     (void)state;
     enum { LENGTH = 1500 };
-    rig r = open_rig((rig_options){.slots = 2, .snapshots = 4});
+    rig r = open_rig((rig_options){.slots = 2, .snapshots = 3}); /* too few for unlikely places */
     reply stream, first; /* the stream makes the pieces short on any device */
     submit(&r, job_of(text_numbered(1), 1, 4), &stream);
     step(&r);
@@ -246,6 +272,8 @@ int main(void) {
         cmocka_unit_test(twenty_turns_read_only_what_changed),
         cmocka_unit_test(a_history_that_arrives_whole_can_be_edited_and_its_system_text_shared),
         cmocka_unit_test(an_edit_inside_a_message_reads_from_its_page),
+        cmocka_unit_test(the_second_text_with_a_long_prefix_reuses_it),
+        cmocka_unit_test(a_system_text_that_ends_in_a_date_is_reused_up_to_it),
         cmocka_unit_test(short_requests_do_not_push_out_a_long_conversation),
         cmocka_unit_test(a_cancelled_prompt_keeps_what_was_read),
         cmocka_unit_test(a_prefix_that_arrives_many_times_at_once_is_read_once),
