@@ -13,19 +13,23 @@ static bool penalizes(const sl_sampling *sampling) {
 /* The next token of what closes a thinking block that has spent its budget, or SL_NO_TOKEN. */
 static int32_t forced_token(const sl_task *task) {
     const sl_reasoning_limit *limit = &task->job.reasoning;
-    bool due = task->reasoning.open && task->reasoning.spent >= limit->budget;
+    int grace = task->reasoning.in_call ? limit->call_grace : 0;
+    bool due = task->reasoning.open && task->reasoning.spent - grace >= limit->budget;
     if (!due || task->reasoning.forced == (int)limit->closing.count) return SL_NO_TOKEN;
     return limit->closing.ids[task->reasoning.forced];
 }
 
 static void follow_reasoning(sl_task *task, int32_t token) {
     const sl_reasoning_limit *limit = &task->job.reasoning;
-    if (forced_token(task) != SL_NO_TOKEN)
+    if (forced_token(task) != SL_NO_TOKEN) {
         task->reasoning.forced++;
-    else if (task->reasoning.open && token != limit->close)
+    } else if (task->reasoning.open && token != limit->close) {
         task->reasoning.spent++;
-    else
+        if (token == limit->call_start) task->reasoning.in_call = true;
+        if (token == limit->call_end) task->reasoning.in_call = false;
+    } else {
         task->reasoning.open = task->drawn == 0 && token == limit->open;
+    }
 }
 
 static int32_t next_token(const sl_task *task, const sl_span *span) {

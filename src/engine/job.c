@@ -1,6 +1,11 @@
 /* What a job's settings do to its reply. */
 #include "engine/request.h"
 
+#include "text/markers.h"
+
+/* Enough for a call that writes a file; a call that never ends must not defeat the budget. */
+enum { CALL_GRACE_TOKENS = 4096 };
+
 sluice_status sl_job_fits(const sl_job *job, int context, sluice_error *error) {
     if (job->prompt.count < (size_t)context) return SLUICE_OK;
     return sl_fail(
@@ -18,14 +23,17 @@ static bool ends_in_reasoning(const sl_tokens *prompt, const sl_reasoning_limit 
 
 sluice_status sl_job_limit_reasoning(const sl_checkpoint *checkpoint, sl_job *job, int budget,
                                      sluice_error *error) {
-    static const char CLOSING[] = "\n</think>\n\n"; /* as the templates write it */
+    static const char CLOSING[] = "\n" SL_THINK_END "\n\n"; /* as the templates write it */
     if (budget < 0) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the reasoning budget is negative");
     const sl_tokenizer *tokenizer = checkpoint->tokenizer;
     sl_reasoning_limit *limit = &job->reasoning;
     sl_tokens_free(&limit->closing);
     *limit = (sl_reasoning_limit){.budget = budget,
-                                  .open = sl_tokenizer_marker(tokenizer, "<think>"),
-                                  .close = sl_tokenizer_marker(tokenizer, "</think>")};
+                                  .open = sl_tokenizer_marker(tokenizer, SL_THINK_START),
+                                  .close = sl_tokenizer_marker(tokenizer, SL_THINK_END),
+                                  .call_start = sl_tokenizer_marker(tokenizer, SL_CALL_START),
+                                  .call_end = sl_tokenizer_marker(tokenizer, SL_CALL_END),
+                                  .call_grace = CALL_GRACE_TOKENS};
     if (limit->open < 0 || limit->close < 0) return SLUICE_OK;
     limit->opened = ends_in_reasoning(&job->prompt, limit);
     return sl_tokenizer_encode(tokenizer, (sl_string){CLOSING, sizeof CLOSING - 1},

@@ -10,6 +10,8 @@ typedef struct {
     int budget;          /* tokens of reasoning before `closing` is forced */
     int32_t open, close; /* the markers */
     bool opened;         /* by the prompt */
+    int32_t call_start, call_end;
+    int call_grace; /* tokens past the budget that a tool call in progress may take */
     sl_tokens closing;
 } sl_reasoning_limit;
 
@@ -33,8 +35,9 @@ sluice_status sl_job_make(const sl_checkpoint *checkpoint, const sluice_request 
                           bool continues, sl_job *job, sluice_error *error);
 void sl_job_free(sl_job *job);
 
-/* Once the reply has reasoned for `budget` tokens, its thinking block is closed for it. The job
- * has its prompt. A model without thinking markers needs no limit and gets none. */
+/* Once the reply has reasoned for `budget` tokens, its thinking block is closed for it, though a
+ * tool call in progress may end first. The job has its prompt. A model without thinking markers
+ * needs no limit and gets none. */
 sluice_status sl_job_limit_reasoning(const sl_checkpoint *checkpoint, sl_job *job, int budget,
                                      sluice_error *error);
 

@@ -132,6 +132,17 @@ def test_a_call_inside_thinking_is_a_call(chat):
     assert calls_of(reply.choices[0].message) == [("run", {"code": "1"})]
 
 
+@pytest.mark.parametrize("budget", [2, 4, 6])
+def test_a_budget_does_not_cut_a_call_inside_thinking(chat, budget):
+    """The reply is capped at the forced close, after which the reciter would repeat a marker."""
+    length = len([*SCRIPTS["%"], "\n", "</think>"])
+    reply = chat(ask("%"), tools=TOOLS, thinking_budget=budget, max_tokens=length)
+    assert reply.usage.completion_tokens_details.reasoning_tokens == length
+    message = reply.choices[0].message
+    assert (reasoning_of(reply), message.content or "") == ("Unfinished thought.", "")
+    assert calls_of(message) == [("run", {"code": "1"})]
+
+
 def test_without_parallel_calls_only_the_first_is_given(chat):
     [choice] = chat(ask("@"), tools=TOOLS, parallel_tool_calls=False).choices
     assert (choice.finish_reason, calls_of(choice.message)) == ("tool_calls", FORECASTS[:1])

@@ -251,6 +251,31 @@ static void a_budget_closes_the_reasoning(void **state) {
     assert_same_reply(&answer, &wanted);
 }
 
+/* Two tokens that the model says anyway stand in for the markers of a call. */
+static void a_budget_waits_for_a_call_to_end_but_not_for_ever(void **state) {
+    (void)state;
+    enum { BUDGET = 5, GRACE = 10, NEVER = -1 };
+    const struct {
+        int start, end, forced_at;
+    } cases[] = {
+        {1, 3, BUDGET}, {BUDGET - 1, 9, 10}, {2, NEVER, BUDGET + GRACE}, {BUDGET, 9, BUDGET}};
+    sl_job job = sampled(question(&cold, SLUICE_THINK_ON, NULL), 3);
+    job.ignore_end = true;
+    reply unlimited = run(&cold, job);
+    for (size_t i = 0; i < SL_COUNT(cases); i++) {
+        job = sampled(question(&cold, SLUICE_THINK_ON, NULL), 3);
+        job.ignore_end = true;
+        assert_ok(sl_job_limit_reasoning(&cold.engine->checkpoint, &job, BUDGET, NULL));
+        job.reasoning.call_start = unlimited.tokens[cases[i].start];
+        if (cases[i].end != NEVER) job.reasoning.call_end = unlimited.tokens[cases[i].end];
+        job.reasoning.call_grace = GRACE;
+        int32_t close = job.reasoning.close;
+        reply got = run(&cold, job);
+        assert_memory_equal(got.tokens, unlimited.tokens, cases[i].forced_at * sizeof(int32_t));
+        assert_int_equal(got.tokens[cases[i].forced_at + 1], close);
+    }
+}
+
 int main(void) {
     if (device_is_missing()) return EXIT_SKIPPED;
     const struct CMUnitTest tests[] = {
@@ -265,6 +290,7 @@ int main(void) {
         cmocka_unit_test(a_failed_device_ends_the_jobs_on_it),
         cmocka_unit_test(replies_end_at_the_end_token_a_stop_or_the_listener),
         cmocka_unit_test(a_budget_closes_the_reasoning),
+        cmocka_unit_test(a_budget_waits_for_a_call_to_end_but_not_for_ever),
     };
     cold = open_rig((rig_options){0});
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
