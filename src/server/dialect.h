@@ -96,11 +96,15 @@ typedef struct {
 typedef struct {
     size_t state_size;
 
-    /* Fills the zeroed `request`. `body` is an object, and lives until after `release`; its strings
-     * may hold NUL. SLUICE_ERR_MEMORY is answered with status 503, and any other failure with 400.
+    /* Fills the zeroed `request`. `body` is an object, and lives as long as the request; its
+     * strings may hold NUL. SLUICE_ERR_MEMORY is answered with status 503, and any other failure
+     * with 400.
      */
     sluice_status (*read)(void *state, const sl_served *served, json_t *body, sl_request *request,
                           sluice_error *error);
+
+    /* Frees what the request borrows from the state, once the prompt is made or refused. */
+    void (*release_request)(void *state);
 
     /* Appends to the response's body: for a stream whole server-sent events, and otherwise one JSON
      * text by the end of FINISH. Sets `out->failed` when out of memory. */

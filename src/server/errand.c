@@ -3,25 +3,29 @@
 #include "server/body.h"
 
 #include <event2/buffer.h>
+#include <malloc.h>
 
-static sluice_status parse(sl_errand *errand) {
-    size_t size = evbuffer_get_length(errand->text);
-    const char *text = (const char *)evbuffer_pullup(errand->text, -1);
-    if (size && !text) return sl_out_of_memory(&errand->error);
-    return sl_body_parse((sl_string){text, size}, &errand->body, &errand->error);
+/* From this size on, a body's tree is worth handing back to the system. */
+enum { LARGE_BODY_BYTES = 1 << 20 };
+
+static sluice_status parse(struct evbuffer *received, json_t **body, sluice_error *error) {
+    size_t size = evbuffer_get_length(received);
+    const char *text = (const char *)evbuffer_pullup(received, -1);
+    if (size && !text) return sl_out_of_memory(error);
+    return sl_body_parse((sl_string){text, size}, body, error);
 }
 
+/* A tree can be a hundred times its text, so none outlives its turn on a worker. */
 static void work(void *user) {
     sl_errand *errand = user;
-    sluice_status status = parse(errand);
-    evbuffer_drain(errand->text, evbuffer_get_length(errand->text));
-    if (status == SLUICE_OK)
-        status = errand->steps->work(errand->user, errand->body, &errand->error);
+    size_t size = evbuffer_get_length(errand->text);
+    json_t *body = NULL;
+    sluice_status status = parse(errand->text, &body, &errand->error);
+    evbuffer_drain(errand->text, size);
+    if (status == SLUICE_OK) status = errand->steps->work(errand->user, body, &errand->error);
     errand->error.status = status;
-    if (status == SLUICE_OK) return;
-    /* The largest bodies are refused ones, and freeing one can take a tenth of a second. */
-    json_decref(errand->body);
-    errand->body = NULL;
+    json_decref(body);
+    if (size >= LARGE_BODY_BYTES) (void)malloc_trim(0);
 }
 
 static void on_done(void *user) {

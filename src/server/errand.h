@@ -6,7 +6,7 @@
 
 /* Each is given the errand's user. */
 typedef struct {
-    /* On a worker. If it fails, it must keep nothing that points into `body`. */
+    /* On a worker. `body` is released as soon as it returns. */
     sluice_status (*work)(void *user, json_t *body, sluice_error *error);
     void (*proceed)(void *user); /* the work succeeded, and the client is still there */
     void (*discard)(void *user); /* otherwise; the call is over */
@@ -18,7 +18,6 @@ typedef struct {
     void *user;
     sl_task task;
     struct evbuffer *text;
-    json_t *body; /* the user's to release, in the end */
     sluice_error error;
 } sl_errand;
 

@@ -10,7 +10,8 @@
 typedef struct {
     sl_errand errand;
     const sl_translator *translator;
-    sl_request request;
+    bool stream, logprobs, single_call; /* of the request */
+    json_t *tools;                      /* all that is kept of the body; the parser borrows them */
     sl_reply_parser *parser;
     sl_job_run run;
     sl_harvest harvest;
@@ -22,11 +23,6 @@ typedef struct {
     max_align_t state[];   /* the dialect's */
 } generation;
 
-static void release_state(generation *self) {
-    if (self->translator) self->translator->release(self->state);
-    self->translator = NULL;
-}
-
 static void discard(void *user) {
     generation *self = user;
     if (self->silence) event_free(self->silence);
@@ -34,8 +30,8 @@ static void discard(void *user) {
     sl_harvest_free(&self->harvest);
     sl_job_run_free(&self->run);
     sl_reply_parser_close(self->parser);
-    release_state(self);
-    json_decref(self->errand.body);
+    self->translator->release(self->state);
+    json_decref(self->tools);
     free(self);
 }
 
@@ -49,7 +45,7 @@ static void on_piece(void *user, const sl_piece *piece) {
     generation *self = user;
     if (self->satisfied) return;
     emit(self, (sl_event){.kind = SL_EVENT_PIECE, .piece = piece});
-    self->satisfied = self->request.single_call && piece->kind == SL_PIECE_CALL_END;
+    self->satisfied = self->single_call && piece->kind == SL_PIECE_CALL_END;
 }
 
 static void on_gone(void *user) {
@@ -102,7 +98,7 @@ static bool parse_harvest(generation *self) {
     const sl_logprobs *logprobs = (const void *)harvest->logprobs.data;
     for (size_t i = 0; i < harvest->ids.size / sizeof *ids && !self->satisfied;
          i++, self->parsed++) {
-        if (self->request.logprobs)
+        if (self->logprobs)
             emit(self,
                  (sl_event){.kind = SL_EVENT_LOGPROBS, .token = ids[i], .logprobs = &logprobs[i]});
         if (sl_reply_parser_push(self->parser, ids[i], NULL) != SLUICE_OK) return false;
@@ -183,14 +179,22 @@ static void on_ended(void *user) {
 
 /* The start */
 
+static void keep_for_reply(generation *self, const sl_request *request) {
+    self->stream = request->stream;
+    self->logprobs = request->logprobs;
+    self->single_call = request->single_call;
+    self->tools = json_incref((json_t *)sl_callable_tools(request));
+}
+
 static sluice_status prepare(void *user, json_t *body, sluice_error *error) {
     generation *self = user;
     const sl_served *served = &self->errand.call.site->served;
-    sluice_status status = self->translator->read(self->state, served, body, &self->request, error);
+    sl_request request = {0};
+    sluice_status status = self->translator->read(self->state, served, body, &request, error);
     if (status == SLUICE_OK)
-        status = sl_prepare(served, &self->request, on_piece, self, &self->run.job, &self->parser,
-                            error);
-    if (status != SLUICE_OK) release_state(self);
+        status = sl_prepare(served, &request, on_piece, self, &self->run.job, &self->parser, error);
+    if (status == SLUICE_OK) keep_for_reply(self, &request);
+    self->translator->release_request(self->state);
     return status;
 }
 
@@ -210,7 +214,7 @@ static void submit(void *user) {
         return;
     }
     sl_connection_watch(call->connection, on_gone, self);
-    if (self->request.stream) {
+    if (self->stream) {
         sl_call_begin_stream(call);
         await_silence(self);
     }

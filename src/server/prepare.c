@@ -1,5 +1,26 @@
 #include "server/prepare.h"
 
+const json_t *sl_callable_tools(const sl_request *request) {
+    return request->ignore_calls ? NULL : request->conversation.tools;
+}
+
+/* Those inside `json`, at any depth. */
+static size_t count_values(json_t *json) {
+    size_t count = json_array_size(json) + json_object_size(json);
+    for (size_t i = 0; i < json_array_size(json); i++)
+        count += count_values(json_array_get(json, i));
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+        count += count_values(json_object_iter_value(at));
+    return count;
+}
+
+static sluice_status check_tool_values(const json_t *tools, sluice_error *error) {
+    size_t count = count_values((json_t *)tools);
+    if (count <= SL_MAX_TOOL_VALUES) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_ARGUMENT, "the tools have %zu JSON values; the limit is %d",
+                   count, SL_MAX_TOOL_VALUES);
+}
+
 static sluice_status render(const sl_chat *chat, const sl_conversation *conversation, sl_job *job,
                             sl_opening *opening, sluice_error *error) {
     sl_prompt prompt = {0};
@@ -43,12 +64,13 @@ sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_
     const sl_checkpoint *checkpoint = served->checkpoint;
     sl_reply_parser_options options = {
         .tokenizer = checkpoint->tokenizer,
-        .tools = request->ignore_calls ? NULL : request->conversation.tools,
+        .tools = sl_callable_tools(request),
         .stops = request->stops,
         .stop_count = request->stop_count,
         .sink = sink,
         .context = context,
     };
+    SL_TRY(check_tool_values(request->conversation.tools, error));
     SL_TRY(take_settings(request, job, error));
     SL_TRY(make_prompt(checkpoint, request, job, &options.opening, error));
     if (!job->prompt.count) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the prompt is empty");

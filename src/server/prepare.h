@@ -5,8 +5,14 @@
 #include "engine/request.h"
 #include "server/dialect.h"
 
+/* Tools stay in memory as a tree until the reply ends. A tool has some fifty values. */
+enum { SL_MAX_TOOL_VALUES = 1 << 16 };
+
+/* The tools that the reply may call, or NULL. */
+const json_t *sl_callable_tools(const sl_request *request);
+
 /* Fills the zeroed `job`, which the caller frees after a failure too. `parser` gives its pieces
- * to `sink`, and borrows the request's tools. */
+ * to `sink`, and borrows nothing of the request but its callable tools. */
 sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_piece_sink *sink,
                          void *context, sl_job *job, sl_reply_parser **parser, sluice_error *error);
 

@@ -65,7 +65,6 @@ static void discard(void *user) {
     tokenizing *self = user;
     sl_buffer_free(&self->out);
     sl_tokens_free(&self->tokens);
-    json_decref(self->errand.body);
     free(self);
 }
 

@@ -11,6 +11,7 @@ import re
 import signal
 import socket
 import struct
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -297,6 +298,23 @@ def test_a_state_that_is_not_finite_fails_its_own_request(start, model, tmp_path
         assert "not finite" in streamed.events()[-1]["error"]["message"]
         assert text_of(server.post(COMPLETIONS, SHORT)) == sound
         assert server.get("/health").status == 200
+
+
+def resident_bytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) << 10
+
+
+def test_a_waiting_request_does_not_hold_its_parsed_body(start, program):
+    if re.search(rb"__[at]san_init", Path(program).read_bytes()):
+        pytest.skip("a sanitizer holds on to freed memory")
+    body = {"messages": [{"role": "user", "content": "Hi"}], "metadata": {"a": [{}] * 10**6}}
+    with start("--parallel", 1) as server, slot_taken(server), contextlib.ExitStack() as stack:
+        before = resident_bytes(server)
+        for _ in range(3):
+            stack.callback(server.begin("POST", "/v1/chat/completions", body).close)
+        await_metric(server, "requests_waiting", 3)
+        assert resident_bytes(server) - before < 100 << 20  # one such tree takes over 200 MiB
 
 
 def test_a_signal_drains(start):

@@ -281,3 +281,10 @@ def test_a_reply_that_is_not_read_times_out(locked):
         locked.wait_for_log("200: 50000 tokens")
         wait_until(lambda: connections(locked) == 0, "the client is dropped")
         assert not receive(client).endswith(b"]}")
+
+
+def test_the_values_in_tools_are_limited(server):
+    tools = [{"function": {"name": "f", "parameters": {"enum": [0] * 65532}}}]
+    body = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools}
+    message = message_of(server.post("/v1/chat/completions", body), 400)
+    assert message == "the tools have 65537 JSON values; the limit is 65536"

@@ -31,9 +31,14 @@ static void write_event(void *state, const sl_event *event, sl_buffer *out) {
     sl_openai_reply_write(&self->reply, event, out);
 }
 
-static void release(void *state) {
+static void release_request(void *state) {
     exchange *self = state;
     sl_openai_extras_free(&self->extras);
+}
+
+static void release(void *state) {
+    exchange *self = state;
+    release_request(self);
     sl_openai_reply_free(&self->reply);
 }
 
@@ -49,8 +54,10 @@ static json_t *list_models(const sl_served *served, const char *rest) {
     return json_pack("{s:s, s:[o]}", "object", "list", "data", describe_model(served, rest));
 }
 
-static const sl_translator CHAT = {sizeof(exchange), read_chat, write_event, release};
-static const sl_translator COMPLETION = {sizeof(exchange), read_completion, write_event, release};
+static const sl_translator CHAT = {sizeof(exchange), read_chat, release_request, write_event,
+                                   release};
+static const sl_translator COMPLETION = {sizeof(exchange), read_completion, release_request,
+                                         write_event, release};
 
 static const sl_route ROUTES[] = {
     {"/v1/chat/completions", .translator = &CHAT},
