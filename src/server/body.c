@@ -1,5 +1,7 @@
 #include "server/body.h"
 
+#include "server/mend.h"
+
 enum { FLOAT_DIGITS = 9 };
 
 /* The index of the quote that closes the string which opens at `at`, or beyond the text. */
@@ -31,8 +33,13 @@ sluice_status sl_body_parse(sl_string text, json_t **body, sluice_error *error) 
     *body = NULL;
     if (!text.size) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the request has no body");
     SL_TRY(check_limits(text, error));
+    sl_buffer mended = {0};
+    sl_buffer_append(&mended, text.data, text.size);
+    if (mended.failed) return sl_out_of_memory(error);
+    sl_mend_json(&mended);
     json_error_t fault;
-    json_t *json = json_loadb(text.data, text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    json_t *json = json_loadb(mended.data, mended.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    sl_buffer_free(&mended);
     if (!json && json_error_code(&fault) == json_error_out_of_memory)
         return sl_out_of_memory(error);
     if (!json)

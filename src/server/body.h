@@ -12,7 +12,7 @@
  * times its size. */
 enum { SL_MAX_JSON_DEPTH = 128, SL_MAX_JSON_VALUES = 1 << 21 };
 
-/* `text` must be one JSON object. The caller owns `*body`. */
+/* `text` must be one JSON object, once mended (mend.h). The caller owns `*body`. */
 sluice_status sl_body_parse(sl_string text, json_t **body, sluice_error *error);
 
 /* Appends `json` on one line and releases it. NULL stands for a failure to build it. */

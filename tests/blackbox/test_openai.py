@@ -321,6 +321,13 @@ def user(*parts):
     return [{"role": "user", "content": list(parts)}]
 
 
+def test_json_as_javascript_and_windows_write_it(server):
+    tools = tool(parameters={"maximum": 9223372036854776000}, description="cut \ud83d")
+    body = {"messages": QUESTION, "tools": tools, "max_tokens": 10**19, "stop": list("aeiou")}
+    response = server.post("/v1/chat/completions", json.dumps(body).encode("utf-8-sig"))
+    assert response.status == 200, response.body
+
+
 UNSUPPORTED, INVALID = "unsupported_parameter", "invalid_value"
 
 
@@ -339,6 +346,7 @@ UNSUPPORTED, INVALID = "unsupported_parameter", "invalid_value"
         ({"é" * 2000: 1}, "é" * 32, UNSUPPORTED),
         ({"chat_template_kwargs": {"x": 1}}, "chat_template_kwargs.x", UNSUPPORTED),
         ({"messages": user({"type": "image_url"})}, "messages[0].content[0].type", UNSUPPORTED),
+        ({"seed": 2**64}, "seed", INVALID),
         ({"messages": None}, "messages", INVALID),
         ({"messages": []}, "messages", INVALID),
         ({"messages": [*QUESTION, {"role": "robot"}]}, "messages[1].role", INVALID),

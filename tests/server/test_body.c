@@ -1,4 +1,5 @@
 /* The limits on a request's JSON count its structure, and nothing inside its strings. */
+#include "base/sizes.h"
 #include "server/body.h"
 #include "support/check.h"
 #include "text/slice.h"
@@ -54,8 +55,34 @@ static void a_body_that_breaks_off_is_refused(void **state) {
     sl_buffer_free(&text);
 }
 
+static void what_clients_send_is_mended(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"\xEF\xBB\xBF{}", "{}"},
+        {"{\"a\":[9223372036854776000,-9223372036854776000,18446744073709551615]}",
+         "{\"a\":[9223372036854776000.0,-9223372036854776000.0,18446744073709551615.0]}"},
+        {"{\"\\ud83d\":\"\\uDE00\\ud83d\\ud83d\\ude00\\ud83d\\n\"}",
+         "{\"\\ufffd\":\"\\ufffd\\ufffd\\ud83d\\ude00\\ufffd\\n\"}"},
+        /* These stay as they are. */
+        {"{\"a\":[9223372036854775807,-9223372036854775808,0.99999999999999999999]}", NULL},
+        {"{\"a\":[99999999999999999999.5,99999999999999999999e-9]}", NULL},
+        {"{\"\\\\ud83d\":\"\\\"99999999999999999999\\ud7ff\xEF\xBB\xBF\"}", NULL},
+    };
+    for (size_t i = 0; i < SL_COUNT(cases); i++) {
+        json_t *parsed = NULL, *wanted = json_loads(cases[i][cases[i][1] != NULL], 0, NULL);
+        sl_string text = sl_string_of(cases[i][0]);
+        assert_int_equal(sl_body_parse(text, &parsed, NULL), SLUICE_OK);
+        assert_true(json_equal(parsed, wanted));
+        json_decref(parsed);
+        json_decref(wanted);
+        while (text.size-- > 0)
+            assert_int_equal(sl_body_parse(text, &parsed, NULL), SLUICE_ERR_ARGUMENT);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(depth_is_limited_exactly),
+                                       cmocka_unit_test(what_clients_send_is_mended),
                                        cmocka_unit_test(a_body_that_breaks_off_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -93,7 +93,10 @@ sluice_status sl_field_number(const sl_field *field, double *value, sluice_error
 sluice_status sl_field_integer(const sl_field *field, int64_t low, int64_t high, int64_t *value,
                                sluice_error *error) {
     double real = json_real_value(field->json);
-    bool whole = json_is_real(field->json) && fabs(real) <= MAX_EXACT_REAL && real == trunc(real);
+    if (fabs(real) > MAX_EXACT_REAL)
+        return sl_field_invalid(field, error, "must be an integer from %lld to %lld",
+                                (long long)low, (long long)high);
+    bool whole = json_is_real(field->json) && real == trunc(real);
     *value = whole ? (int64_t)real : json_integer_value(field->json);
     SL_TRY(expect(field, whole || json_is_integer(field->json), "an integer", error));
     if (*value >= low && *value <= high) return SLUICE_OK;

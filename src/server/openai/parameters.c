@@ -78,10 +78,11 @@ sluice_status sl_read_label(sl_reading *reading, const sl_field *field, sluice_e
 
 sluice_status sl_read_token_limit(const sl_field *field, int least, int *limit,
                                   sluice_error *error) {
-    int64_t count = 0;
-    SL_TRY(sl_field_integer(field, INT64_MIN, INT64_MAX, &count, error));
+    int64_t count = INT_MAX;
+    if (json_number_value(field->json) < INT_MAX)
+        SL_TRY(sl_field_integer(field, INT64_MIN, INT64_MAX, &count, error));
     if (count < least && count != -1)
         return sl_field_invalid(field, error, "must be at least %d, or -1 for no limit", least);
-    *limit = (int)SL_MIN(count, INT_MAX);
+    *limit = (int)count;
     return SLUICE_OK;
 }
