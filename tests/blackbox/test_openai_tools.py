@@ -143,9 +143,11 @@ def test_a_budget_does_not_cut_a_call_inside_thinking(chat, budget):
     assert calls_of(message) == [("run", {"code": "1"})]
 
 
-def test_without_parallel_calls_only_the_first_is_given(chat):
-    [choice] = chat(ask("@"), tools=TOOLS, parallel_tool_calls=False).choices
+def test_without_parallel_calls_the_reply_ends_with_the_first(chat):
+    reply = chat(ask("@"), tools=TOOLS, parallel_tool_calls=False)
+    [choice] = reply.choices
     assert (choice.finish_reason, calls_of(choice.message)) == ("tool_calls", FORECASTS[:1])
+    assert reply.usage.completion_tokens == SCRIPTS["@"].index("</tool_call>") + 1
 
 
 def test_with_tool_choice_none_nothing_is_a_call(chat):

@@ -65,7 +65,7 @@ static void every_setting_reaches_the_request(void **state) {
     assert_true(request.stop_count == 2 && request.logprobs && request.top_logprobs == 4);
     assert_true(request.limits_reasoning && request.reasoning_budget == 5);
     assert_true(request.stream && request.ignore_calls);
-    assert_true(extras.include_usage && extras.single_call);
+    assert_true(extras.include_usage && request.single_call);
 
     const sl_conversation *conversation = &request.conversation;
     assert_true(conversation->thinking && conversation->effort == SL_EFFORT_LOW);

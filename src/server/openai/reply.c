@@ -15,7 +15,6 @@ sl_openai_reply sl_openai_reply_to(const sl_served *served, const sl_request *re
         .is_chat = is_chat,
         .stream = request->stream,
         .include_usage = extras->include_usage,
-        .single_call = extras->single_call,
         .wants_logprobs = request->logprobs,
         .logprobs = {.tokenizer = served->checkpoint->tokenizer, .is_chat = is_chat},
     };
@@ -56,7 +55,6 @@ static void close_with_usage(const sl_summary *summary, sl_buffer *out) {
 
 /* A client runs the calls when it sees "tool_calls", so that is never said of a broken one. */
 static const char *finish_reason(const sl_openai_reply *reply, const sl_summary *summary) {
-    if (reply->complete) return "tool_calls";
     if (summary->reason == SLUICE_FINISH_LENGTH || summary->reason == SLUICE_FINISH_CONTEXT)
         return "length";
     return summary->calls && !reply->in_call ? "tool_calls" : "stop";
@@ -183,7 +181,6 @@ static void print_whole(sl_openai_reply *reply, const sl_summary *summary, sl_bu
 
 static void write_piece(sl_openai_reply *reply, const sl_piece *piece, sl_buffer *out) {
     reply->in_call = piece->kind == SL_PIECE_CALL || piece->kind == SL_PIECE_ARGUMENTS;
-    reply->complete = reply->single_call && piece->kind == SL_PIECE_CALL_END;
     if (reply->stream)
         stream_piece(reply, piece, out);
     else
@@ -197,11 +194,10 @@ void sl_openai_reply_write(sl_openai_reply *reply, const sl_event *event, sl_buf
         if (reply->stream) stream_start(reply, out);
         break;
     case SL_EVENT_LOGPROBS:
-        if (!reply->complete)
-            sl_openai_logprobs_add(&reply->logprobs, event->token, event->logprobs);
+        sl_openai_logprobs_add(&reply->logprobs, event->token, event->logprobs);
         break;
     case SL_EVENT_PIECE:
-        if (!reply->complete) write_piece(reply, event->piece, out);
+        write_piece(reply, event->piece, out);
         break;
     case SL_EVENT_FINISH:
         if (reply->stream)

@@ -10,12 +10,11 @@ enum { SL_OPENAI_ID_DIGITS = 24 };
 /* A zeroed one may be freed. */
 typedef struct {
     const char *model;
-    bool is_chat, stream, include_usage, single_call, wants_logprobs;
+    bool is_chat, stream, include_usage, wants_logprobs;
 
     char id[SL_OPENAI_ID_DIGITS + 1];
     size_t created;
     bool in_call;
-    bool complete; /* it has its single call, and whatever follows is left out */
     sl_openai_logprobs logprobs;
     sl_buffer reasoning, text, calls; /* of a whole reply, already as JSON */
 } sl_openai_reply;

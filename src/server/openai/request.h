@@ -15,7 +15,6 @@ typedef struct {
     int32_t *tokens;
     const char *stops[SL_MAX_STOPS];
     bool include_usage;
-    bool single_call; /* the client takes at most one tool call from a reply */
 } sl_openai_extras;
 
 /* `body` is an object, and `request` and `extras` are zeroed. Free `extras` after a failure too. */

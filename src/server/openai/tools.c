@@ -45,7 +45,7 @@ static sluice_status read_parallel(sl_reading *reading, const sl_field *field,
                                    sluice_error *error) {
     bool parallel = true;
     SL_TRY(sl_field_boolean(field, &parallel, error));
-    reading->extras->single_call = !parallel;
+    reading->request->single_call = !parallel;
     return SLUICE_OK;
 }
 
