@@ -21,10 +21,11 @@ static sluice_status check_tool_values(const json_t *tools, sluice_error *error)
                    count, SL_MAX_TOOL_VALUES);
 }
 
-static sluice_status render(const sl_chat *chat, const sl_conversation *conversation, sl_job *job,
+static sluice_status render(const sl_served *served, sl_conversation conversation, sl_job *job,
                             sl_opening *opening, sluice_error *error) {
     sl_prompt prompt = {0};
-    sluice_status status = sl_chat_render(chat, conversation, &prompt, error);
+    conversation.context = served->context;
+    sluice_status status = sl_chat_render(&served->checkpoint->chat, &conversation, &prompt, error);
     job->prompt = prompt.tokens;
     job->boundaries = prompt.boundaries;
     *opening = prompt.opening;
@@ -33,15 +34,20 @@ static sluice_status render(const sl_chat *chat, const sl_conversation *conversa
     return status;
 }
 
-static sluice_status make_prompt(const sl_checkpoint *checkpoint, const sl_request *request,
-                                 sl_job *job, sl_opening *opening, sluice_error *error) {
+static sluice_status encode(const sl_served *served, sl_string text, sl_job *job,
+                            sluice_error *error) {
+    const sl_tokenizer *tokenizer = served->checkpoint->tokenizer;
+    SL_TRY(sl_prompt_may_fit(sl_tokenizer_fewest(tokenizer, text), served->context, error));
+    return sl_tokenizer_encode(tokenizer, text, SL_MARKERS_AS_TOKENS, &job->prompt, error);
+}
+
+static sluice_status make_prompt(const sl_served *served, const sl_request *request, sl_job *job,
+                                 sl_opening *opening, sluice_error *error) {
     *opening = SL_OPENING_RAW;
     if (request->input == SL_INPUT_CONVERSATION)
-        return render(&checkpoint->chat, &request->conversation, job, opening, error);
-    if (request->input == SL_INPUT_TEXT)
-        return sl_tokenizer_encode(checkpoint->tokenizer, request->text, SL_MARKERS_AS_TOKENS,
-                                   &job->prompt, error);
-    SL_TRY(sl_check_tokens(checkpoint, request->tokens, request->token_count, error));
+        return render(served, request->conversation, job, opening, error);
+    if (request->input == SL_INPUT_TEXT) return encode(served, request->text, job, error);
+    SL_TRY(sl_check_tokens(served->checkpoint, request->tokens, request->token_count, error));
     for (size_t i = 0; i < request->token_count; i++)
         SL_TRY(sl_tokens_append(&job->prompt, request->tokens[i], error));
     return SLUICE_OK;
@@ -72,7 +78,7 @@ sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_
     };
     SL_TRY(check_tool_values(request->conversation.tools, error));
     SL_TRY(take_settings(request, job, error));
-    SL_TRY(make_prompt(checkpoint, request, job, &options.opening, error));
+    SL_TRY(make_prompt(served, request, job, &options.opening, error));
     if (!job->prompt.count) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the prompt is empty");
     SL_TRY(sl_job_fits(job, served->context, error));
     if (request->limits_reasoning)

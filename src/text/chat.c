@@ -242,6 +242,7 @@ sluice_status sl_chat_render(const sl_chat *chat, const sl_conversation *convers
     SL_TRY(check_conversation(conversation, error));
     renderer r = {sl_writer_start(chat->tokenizer, prompt, error), chat->template,
                   .conversation = conversation};
+    r.w.context = conversation->context;
     r.first_reasoned = first_reasoned(&r);
     const sl_message *messages = conversation->messages;
     size_t closed = conversation->message_count - conversation->continues;

@@ -44,6 +44,7 @@ typedef struct {
     sl_effort effort;
     sl_preserve preserve_thinking;
     bool continues; /* the last message is an assistant's, and the reply goes on from its end */
+    int context;    /* if not 0, text with too many bytes to fit is refused before it is encoded */
 } sl_conversation;
 
 typedef enum {

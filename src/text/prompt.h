@@ -22,6 +22,10 @@ typedef struct {
     sl_opening opening;
 } sl_prompt;
 
+/* Fails with SLUICE_ERR_CONTEXT if a prompt of `fewest` tokens or more leaves no room for a reply.
+ * A `context` of 0 has room for any. */
+sluice_status sl_prompt_may_fit(size_t fewest, int context, sluice_error *error);
+
 void sl_prompt_free(sl_prompt *prompt);
 
 #endif

@@ -4,17 +4,22 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/sizes.h"
 #include "text/added.h"
 #include "text/merger.h"
 #include "text/slice.h"
 #include "text/unicode.h"
 
-enum { KNOWN_WORDS = 1 << 16 };
+enum {
+    KNOWN_WORDS = 1 << 16,
+    MAX_NFC_SHRINKAGE = 4 /* of the bytes outside ASCII; the worst case is 7 bytes to 2 */
+};
 
 struct sl_tokenizer {
     int32_t size;
     sl_buffer bytes; /* of every token, in order of id */
     size_t *offsets; /* into `bytes`; one more than there are tokens */
+    size_t longest;  /* token, in bytes */
     bool *ends_reply;
     sl_added_tokens added;
     bool nfc;
@@ -49,6 +54,8 @@ static sluice_status copy_bytes(sl_tokenizer *tokenizer, const sl_vocabulary *vo
             sl_buffer_append(&tokenizer->bytes, token->spelling.data, token->spelling.size);
         if (token->kind != SL_TOKEN_UNUSED) tokenizer->size = (int32_t)id + 1;
         tokenizer->offsets[id + 1] = tokenizer->bytes.size;
+        tokenizer->longest =
+            SL_MAX(tokenizer->longest, tokenizer->bytes.size - tokenizer->offsets[id]);
     }
     return tokenizer->bytes.failed ? sl_out_of_memory(error) : SLUICE_OK;
 }
@@ -192,6 +199,13 @@ sluice_status sl_tokenizer_encode(const sl_tokenizer *tokenizer, sl_string text,
     sl_merger_release(&e.merger);
     sl_buffer_free(&e.normalized);
     return status;
+}
+
+size_t sl_tokenizer_fewest(const sl_tokenizer *tokenizer, sl_string text) {
+    size_t ascii = 0;
+    for (size_t i = 0; i < text.size; i++) ascii += (unsigned char)text.data[i] <= INT8_MAX;
+    size_t bytes = tokenizer->nfc ? ascii + (text.size - ascii) / MAX_NFC_SHRINKAGE : text.size;
+    return bytes / SL_MAX(tokenizer->longest, 1);
 }
 
 sl_string sl_tokenizer_bytes(const sl_tokenizer *tokenizer, int32_t id) {

@@ -25,6 +25,9 @@ void sl_tokenizer_close(sl_tokenizer *tokenizer);
 sluice_status sl_tokenizer_encode(const sl_tokenizer *tokenizer, sl_string text, sl_markers markers,
                                   sl_tokens *tokens, sluice_error *error);
 
+/* No more than the tokens that `text` encodes to, found from its bytes without encoding it. */
+size_t sl_tokenizer_fewest(const sl_tokenizer *tokenizer, sl_string text);
+
 /* The bytes that a token stands for, which may be part of a character; a marker's are its
  * spelling. Empty for an id that is no token. Valid until the tokenizer is closed. */
 sl_string sl_tokenizer_bytes(const sl_tokenizer *tokenizer, int32_t id);

@@ -21,6 +21,8 @@ static sluice_status encode_pending(sl_writer *w) {
     if (w->prompt->text.failed) return sl_out_of_memory(w->error);
     sl_string pending = sl_slice_from(sl_string_of_buffer(&w->prompt->text), w->encoded);
     w->encoded += pending.size;
+    w->fewest += sl_tokenizer_fewest(w->tokenizer, pending);
+    SL_TRY(sl_prompt_may_fit(w->fewest, w->context, w->error));
     return sl_tokenizer_encode(w->tokenizer, pending, SL_MARKERS_AS_TEXT, &w->prompt->tokens,
                                w->error);
 }
@@ -68,6 +70,14 @@ void sl_write_boundary(sl_writer *w) {
     size_t at = w->prompt->tokens.count;
     if (w->status == SLUICE_OK && at > 0)
         w->status = sl_tokens_append(&w->prompt->boundaries, (int32_t)at, w->error);
+}
+
+sluice_status sl_prompt_may_fit(size_t fewest, int context, sluice_error *error) {
+    if (!context || fewest < (size_t)context) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_CONTEXT,
+                   "the prompt has at least %zu tokens, which leaves no room for a reply in the "
+                   "context of %d",
+                   fewest, context);
 }
 
 void sl_prompt_free(sl_prompt *prompt) {

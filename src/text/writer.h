@@ -9,6 +9,8 @@ typedef struct {
     const sl_tokenizer *tokenizer;
     sl_prompt *prompt;
     size_t encoded;       /* bytes of the text that have their tokens */
+    int context;          /* as in sl_conversation */
+    size_t fewest;        /* tokens that the encoded bytes were bound to have */
     sluice_status status; /* the first failure; later steps do nothing */
     sluice_error *error;
 } sl_writer;

@@ -241,6 +241,21 @@ def test_a_prompt_that_is_too_long_is_refused_with_exact_counts(complete, stream
     assert counts == [str(CONTEXT + 17), str(CONTEXT)]
 
 
+def test_a_prompt_whose_bytes_cannot_fit_is_refused_unread(chat, complete):
+    text = "a" * (1 << 20)
+    pieces = [{"role": "user", "content": text[:1024]}] * 1024
+    for error in (
+        refusal(complete, prompt=text),
+        refusal(chat, messages=[{"role": "user", "content": text}]),
+        refusal(chat, messages=pieces),
+        refusal(chat, tools=tool(description=text)),
+    ):
+        assert error.code == "context_length_exceeded"
+        assert int(re.search(r"at least (\d+) tokens", error.body["message"])[1]) >= CONTEXT
+    near = refusal(chat, messages=[{"role": "user", "content": "1" * CONTEXT}] * 2)
+    assert re.search(r"has \d+ tokens", near.body["message"])
+
+
 def test_a_reply_ends_with_the_context(complete):
     reply = complete(prompt=[5] * (CONTEXT - 3), max_tokens=10**12, ignore_eos=True)
     assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", CONTEXT)
