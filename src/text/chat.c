@@ -149,10 +149,7 @@ static void write_calls(renderer *r, size_t index, bool after_text) {
     const sl_message *message = &r->conversation->messages[index];
     for (size_t i = 0; i < message->call_count; i++) {
         if (i > 0 || after_text) sl_write_template(&r->w, i > 0 || is_qwen3(r) ? "\n" : "\n\n");
-        if (!sl_write_call(&r->w, r->template, &message->calls[i]) && r->w.status == SLUICE_OK)
-            r->w.status = sl_fail(r->w.error, SLUICE_ERR_ARGUMENT,
-                                  "the arguments of call %zu in message %zu are not a JSON object",
-                                  i + 1, index + 1);
+        sl_write_call(&r->w, r->template, &message->calls[i]);
     }
 }
 

@@ -15,7 +15,7 @@ bool sl_role_of_name(sl_string name, sl_role *role);
 
 typedef struct {
     sl_string name;
-    sl_string arguments; /* the text of a JSON object, which may break off; empty for none */
+    sl_string arguments; /* the text of a JSON object, or else shown as it is; empty for none */
 } sl_tool_call;
 
 typedef struct {

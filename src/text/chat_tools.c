@@ -105,18 +105,26 @@ static void write_json_call(sl_writer *w, sl_string name, sl_string arguments) {
     sl_write_template(w, "}\n" SL_CALL_END);
 }
 
-bool sl_write_call(sl_writer *w, sl_template template, const sl_tool_call *call) {
+/* A model's own slip comes back in every later request, so it must not end the conversation. */
+static void write_xml_arguments(sl_writer *w, sl_template template, sl_string arguments) {
+    size_t start = w->prompt->text.size;
+    if (write_parameters(w, template, arguments)) return;
+    sl_buffer_truncate(&w->prompt->text, start);
+    sl_write(w, arguments);
+    sl_write_template(w, "\n");
+}
+
+void sl_write_call(sl_writer *w, sl_template template, const sl_tool_call *call) {
     sl_string arguments = call->arguments;
     if (sl_json_skip_space(arguments).size == 0 || sl_string_is(arguments, "null"))
         arguments = sl_string_of("{}");
     if (template == SL_TEMPLATE_QWEN3) {
         write_json_call(w, call->name, arguments);
-        return true;
+        return;
     }
     sl_write_template(w, SL_CALL_START "\n" SL_FUNCTION_START);
     sl_write(w, call->name);
     sl_write_template(w, ">\n");
-    bool shown = write_parameters(w, template, arguments);
+    write_xml_arguments(w, template, arguments);
     sl_write_template(w, SL_FUNCTION_END "\n" SL_CALL_END);
-    return shown;
 }

@@ -8,7 +8,7 @@
 /* The tools, and the instructions on calling them. */
 void sl_write_tools(sl_writer *w, sl_template template, const json_t *tools);
 
-/* False if the template cannot show the call. One that breaks off is shown as far as it goes. */
-bool sl_write_call(sl_writer *w, sl_template template, const sl_tool_call *call);
+/* Arguments that break off are shown as far as they go, and others that are no object as text. */
+void sl_write_call(sl_writer *w, sl_template template, const sl_tool_call *call);
 
 #endif

@@ -176,6 +176,15 @@ def test_arguments_in_the_history_may_be_an_object(chat):
 
     arguments = {"code": "é", "limit": 0.1}
     assert size_with(arguments) == size_with(json.dumps(arguments)) > size_with("{}")
+    assert size_with([1, 2]) == size_with("[1, 2]") > size_with("{}")
+
+
+@pytest.mark.parametrize("data", [{"é": 0.1, "ok": True}, [{"id": 1}], [1, 2], 7, False])
+def test_a_result_may_be_any_json(chat, data):
+    def size_with(content):
+        return chat([*ask("?"), {"role": "tool", "content": content}]).usage.prompt_tokens
+
+    assert size_with(data) == size_with(json.dumps(data, ensure_ascii=False)) > size_with("")
 
 
 def test_reasoning_is_kept_out_of_the_content_and_counted(chat):
@@ -236,6 +245,13 @@ def test_earlier_reasoning_is_shown_only_if_preserved(chat):
     kept = size({"reasoning_content": thought}, preserve_thinking=True)
     assert kept == size({"reasoning": thought}, preserve_thinking=True)
     assert kept > size({}, preserve_thinking=True)
+    for part in (
+        {"type": "thinking", "thinking": thought, "signature": "x"},
+        {"type": "thinking", "thinking": [{"type": "text", "text": thought}]},
+        {"type": "reasoning", "text": thought},
+    ):
+        parts = {"content": [part, {"type": "text", "text": "Yes."}]}
+        assert (size(parts), size(parts, preserve_thinking=True)) == (size({}), kept)
 
 
 def test_logprobs_spell_a_token_that_is_part_of_a_character(chat):

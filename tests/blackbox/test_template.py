@@ -267,11 +267,19 @@ def test_histories_that_the_stock_template_rejects(prompt_of, model_with, messag
 
 
 @pytest.mark.parametrize(
+    "arguments",
+    ["[1]", "{} {}", "ls -l", '{"a": 1, "b": oops}', '{"a":' + "[" * 9999],
+    ids=range(5),
+)
+def test_arguments_that_are_no_object_are_shown_as_they_are(prompt_of, model_with, arguments):
+    messages = [user("Hi"), assistant("", tool_calls=[call("f", arguments)])]
+    text = prompt_of(model_with(QWEN35), messages)["text"]
+    assert f"<tool_call>\n<function=f>\n{arguments}\n</function>\n</tool_call>" in text
+
+
+@pytest.mark.parametrize(
     ("calls", "tools", "options", "words"),
     [
-        ([call("f", "[1]")], [], [], "call 1 in message 2 are not a JSON object"),
-        ([call("f", "{}"), call("f", "{} {}")], [], [], "call 2 in message 2"),
-        ([call("f", '{"a":' + "[" * 9999)], [], [], "call 1 in message 2"),
         ([call("", "{}")], [], [], "call 1 in message 2 has no name"),
         ([{}], [], [], "call 1 in message 2 needs"),
         ([], [tool("f"), tool("a>b")], [], "tools.json: tool 2"),

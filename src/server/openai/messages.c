@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "server/openai/tools.h"
+#include "text/json_text.h"
 
 #include <stdlib.h>
 
@@ -21,40 +22,95 @@ static sluice_status refuse_member(const sl_field *object, const char *name, con
     return sl_field_unsupported(&member, error, "is not supported; %s", advice);
 }
 
-static sluice_status append_part(const sl_field *part, sl_buffer *joined, sluice_error *error) {
-    SL_TRY(sl_field_object(part, error));
-    SL_TRY(refuse_member(part, "prompt_cache_breakpoint", "the cache needs no hints", error));
-    sl_field type = sl_field_member(part, "type");
-    bool is_refusal = sl_field_is(&type, "refusal");
-    if (!is_refusal && !sl_field_is(&type, "text"))
-        return sl_field_unsupported(&type, error, "must be text; Sluice reads no other content");
-    sl_field member = sl_field_member(part, is_refusal ? "refusal" : "text");
+/* Frees `buffer`, and lends out a copy of its text. */
+static sluice_status keep_buffer(sl_openai_extras *extras, sl_buffer *buffer, sl_string *text,
+                                 sluice_error *error) {
+    sl_string all = sl_string_of_buffer(buffer);
+    json_t *string = buffer->failed ? NULL : json_stringn_nocheck(all.data, all.size);
+    sl_buffer_free(buffer);
+    return keep(extras, string, text, error);
+}
+
+/* Where the API wants JSON in a string, some clients send the value itself. */
+static sluice_status read_text_or_json(sl_openai_extras *extras, const sl_field *field,
+                                       sl_string *text, sluice_error *error) {
+    *text = sl_string_of_json(field->json);
+    if (!field->json || json_is_string(field->json)) return SLUICE_OK;
+    char *dumped = json_dumps(field->json, JSON_ENCODE_ANY);
+    if (!dumped) return sl_out_of_memory(error);
+    sl_buffer spelled = {0};
+    (void)sl_json_respell(sl_string_of(dumped), &spelled); /* a body is less deep than its limit */
+    free(dumped);
+    return keep_buffer(extras, &spelled, text, error);
+}
+
+static sluice_status append_member(const sl_field *part, const char *name, sl_buffer *joined,
+                                   sluice_error *error) {
+    sl_field member = sl_field_member(part, name);
     sl_string text;
     SL_TRY(sl_field_string(&member, &text, error));
-    sl_buffer_append(joined, text.data, text.size);
+    sl_append(joined, text);
     return joined->failed ? sl_out_of_memory(error) : SLUICE_OK;
 }
 
+static sluice_status append_parts(const sl_field *parts, sl_buffer *text, sl_buffer *reasoning,
+                                  sluice_error *error);
+
+static sluice_status append_thinking(const sl_field *part, sl_buffer *reasoning,
+                                     sluice_error *error) {
+    sl_field thinking = sl_field_member(part, "thinking");
+    if (json_is_array(thinking.json)) return append_parts(&thinking, reasoning, NULL, error);
+    return append_member(part, thinking.json ? "thinking" : "text", reasoning, error);
+}
+
+/* `reasoning` is NULL where there can be none. */
+static sluice_status append_part(const sl_field *part, sl_buffer *text, sl_buffer *reasoning,
+                                 sluice_error *error) {
+    SL_TRY(sl_field_object(part, error));
+    SL_TRY(refuse_member(part, "prompt_cache_breakpoint", "the cache needs no hints", error));
+    sl_field type = sl_field_member(part, "type");
+    if (sl_field_is(&type, "text")) return append_member(part, "text", text, error);
+    if (sl_field_is(&type, "refusal")) return append_member(part, "refusal", text, error);
+    if (reasoning && (sl_field_is(&type, "thinking") || sl_field_is(&type, "reasoning")))
+        return append_thinking(part, reasoning, error);
+    return sl_field_unsupported(&type, error, "must be text; Sluice reads no other content");
+}
+
 /* With nothing between them, as Qwen's template has it. */
-static sluice_status join_parts(sl_openai_extras *extras, const sl_field *parts, sl_string *content,
-                                sluice_error *error) {
-    sl_buffer joined = {0};
-    sluice_status status = SLUICE_OK;
-    for (size_t i = 0; status == SLUICE_OK && i < json_array_size(parts->json); i++) {
+static sluice_status append_parts(const sl_field *parts, sl_buffer *text, sl_buffer *reasoning,
+                                  sluice_error *error) {
+    for (size_t i = 0; i < json_array_size(parts->json); i++) {
         sl_field part = sl_field_item(parts, i);
-        status = append_part(&part, &joined, error);
+        SL_TRY(append_part(&part, text, reasoning, error));
     }
-    sl_string text = sl_string_of_buffer(&joined);
-    if (status == SLUICE_OK)
-        status = keep(extras, json_stringn_nocheck(text.data, text.size), content, error);
-    sl_buffer_free(&joined);
+    return SLUICE_OK;
+}
+
+static sluice_status join_parts(sl_openai_extras *extras, const sl_field *parts,
+                                sl_message *message, sluice_error *error) {
+    sl_buffer text = {0}, reasoning = {0};
+    sluice_status status =
+        append_parts(parts, &text, message->role == SL_ROLE_ASSISTANT ? &reasoning : NULL, error);
+    if (status == SLUICE_OK) status = keep_buffer(extras, &text, &message->content, error);
+    if (status == SLUICE_OK && reasoning.size)
+        status = keep_buffer(extras, &reasoning, &message->reasoning, error);
+    sl_buffer_free(&reasoning);
+    sl_buffer_free(&text);
     return status;
+}
+
+/* An array is a tool's own data if it does not begin as parts do. */
+static bool is_data(const json_t *content) {
+    if (!json_is_array(content)) return content != NULL;
+    return json_array_size(content) && !json_object_get(json_array_get(content, 0), "type");
 }
 
 static sluice_status read_content(sl_openai_extras *extras, const sl_field *field,
                                   sl_message *message, sluice_error *error) {
     sl_field content = sl_field_member(field, "content");
-    if (json_is_array(content.json)) return join_parts(extras, &content, &message->content, error);
+    if (message->role == SL_ROLE_TOOL && is_data(content.json))
+        return read_text_or_json(extras, &content, &message->content, error);
+    if (json_is_array(content.json)) return join_parts(extras, &content, message, error);
     if (content.json || message->role == SL_ROLE_SYSTEM || message->role == SL_ROLE_USER)
         return sl_field_string(&content, &message->content, error);
     /* A turn that only calls tools has none, nor has a tool that returned nothing. */
@@ -63,20 +119,8 @@ static sluice_status read_content(sl_openai_extras *extras, const sl_field *fiel
 }
 
 static sluice_status read_role(const sl_field *field, sl_role *role, sluice_error *error) {
-    static const struct {
-        const char *name;
-        sl_role role;
-    } roles[] = {{"system", SL_ROLE_SYSTEM},
-                 {"developer", SL_ROLE_SYSTEM},
-                 {"user", SL_ROLE_USER},
-                 {"assistant", SL_ROLE_ASSISTANT},
-                 {"tool", SL_ROLE_TOOL}};
-    for (size_t i = 0; i < SL_COUNT(roles); i++) {
-        if (!sl_field_is(field, roles[i].name)) continue;
-        *role = roles[i].role;
-        return SLUICE_OK;
-    }
-    return sl_field_invalid(field, error, "must be system, developer, user, assistant or tool");
+    if (sl_role_of_name(sl_string_of_json(field->json), role)) return SLUICE_OK;
+    return sl_field_invalid(field, error, "must be " SL_ROLE_NAMES);
 }
 
 static sluice_status read_reasoning(const sl_field *field, sl_string *reasoning,
@@ -86,24 +130,12 @@ static sluice_status read_reasoning(const sl_field *field, sl_string *reasoning,
     return member.json ? sl_field_string(&member, reasoning, error) : SLUICE_OK;
 }
 
-/* The API wants JSON in a string, but some clients send the object itself. */
-static sluice_status read_arguments(sl_openai_extras *extras, const sl_field *field,
-                                    sl_string *arguments, sluice_error *error) {
-    *arguments = sl_string_of("");
-    if (!field->json) return SLUICE_OK;
-    if (!json_is_object(field->json)) return sl_field_string(field, arguments, error);
-    char *text = json_dumps(field->json, 0);
-    json_t *string = json_string_nocheck(text);
-    free(text);
-    return keep(extras, string, arguments, error);
-}
-
 static sluice_status read_call(sl_openai_extras *extras, const sl_field *field, sl_tool_call *call,
                                sluice_error *error) {
     sl_field function;
     SL_TRY(sl_read_function(field, &function, &call->name, error));
     sl_field arguments = sl_field_member(&function, "arguments");
-    return read_arguments(extras, &arguments, &call->arguments, error);
+    return read_text_or_json(extras, &arguments, &call->arguments, error);
 }
 
 /* `calls` has room for them. */
