@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "base/sizes.h"
 #include "server/routes.h"
 #include "text/slice.h"
 #include "text/unicode.h"
@@ -20,7 +21,8 @@ enum {
 struct sl_server {
     sl_site site;
     char name[NAME_MAX + 1];
-    int drain_bell; /* an eventfd, which a signal handler may write to */
+    bool short_of_files; /* for the default number of connections */
+    int drain_bell;      /* an eventfd, which a signal handler may write to */
     struct event *drain_asked;
     sl_note device_failed;
     sl_inbox *inbox;
@@ -43,26 +45,38 @@ static sluice_status check_options(const sl_server_options *options, sluice_erro
     return sl_guard_check(&options->guard, error);
 }
 
-static sluice_status allow_files(int connections, sluice_error *error) {
-    rlim_t needed = (rlim_t)connections + SL_MAX_LINGERING + OTHER_FILES;
+/* Raises the limit on open files as far as it goes, and returns it. */
+static rlim_t allow_files(void) {
     struct rlimit files = {0};
     (void)getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    if (files.rlim_max >= needed && setrlimit(RLIMIT_NOFILE, &files) == 0) return SLUICE_OK;
-    return sl_fail(error, SLUICE_ERR_ARGUMENT,
-                   "%d connections need %ju open files, and the system allows %ju; lower "
-                   "--max-connections or raise 'ulimit -n'",
-                   connections, (uintmax_t)needed, (uintmax_t)files.rlim_max);
+    struct rlimit raised = {files.rlim_max, files.rlim_max};
+    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? files.rlim_max : files.rlim_cur;
+}
+
+static sluice_status fit_connections(int *connections, sluice_error *error) {
+    const rlim_t allowed = allow_files(), reserved = SL_MAX_LINGERING + OTHER_FILES;
+    rlim_t needed = reserved + (rlim_t)SL_MAX(*connections, 1);
+    if (allowed < needed)
+        return sl_fail(
+            error, SLUICE_ERR_ARGUMENT,
+            "the server needs %ju open files, and the system allows %ju; %sraise 'ulimit -n'",
+            (uintmax_t)needed, (uintmax_t)allowed,
+            *connections ? "lower --max-connections or " : "");
+    if (!*connections) *connections = (int)SL_MIN(allowed - reserved, SL_DEFAULT_CONNECTIONS);
+    return SLUICE_OK;
 }
 
 sluice_status sl_server_open(const sl_server_options *options, sl_server **out,
                              sluice_error *error) {
     *out = NULL;
     SL_TRY(check_options(options, error));
-    SL_TRY(allow_files(options->connections, error));
+    int connections = options->connections;
+    SL_TRY(fit_connections(&connections, error));
     sl_server *server = calloc(1, sizeof *server);
     if (!server) return sl_out_of_memory(error);
     server->site.options = *options;
+    server->site.options.connections = connections;
+    server->short_of_files = !options->connections && connections < SL_DEFAULT_CONNECTIONS;
     server->drain_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     sluice_status status = sl_port_bind(options->host, options->port, &server->site.port, error);
     if (status == SLUICE_OK && server->drain_bell < 0) status = sl_out_of_memory(error);
@@ -168,6 +182,9 @@ static sluice_status start_listening(sl_server *server, sluice_error *error) {
     if (!site->port.is_loopback && !site->options.guard.keys)
         sl_site_log(site,
                     "warning: there is no API key, so anyone who can reach the port is served");
+    if (server->short_of_files)
+        sl_site_log(site, "taking at most %d connections; raise 'ulimit -n' for more",
+                    site->options.connections);
     sl_site_log(site, "listening on %s", site->port.url);
     return SLUICE_OK;
 }

@@ -7,6 +7,8 @@
 #include "engine/engine.h"
 #include "server/guard.h"
 
+enum { SL_DEFAULT_CONNECTIONS = 2048 };
+
 /* Its strings must outlive the server. */
 typedef struct {
     const char *host;
@@ -15,7 +17,8 @@ typedef struct {
     const char *name; /* of the model; NULL takes its file's */
     sluice_thinking thinking;
 
-    int queue, connections;
+    int queue;
+    int connections; /* 0 takes the default, or as many as the limit on open files allows */
     size_t body_bytes;
     int timeout_seconds;  /* for a client to send a request or to read */
     float ping_seconds;   /* of silence before a stream gets a keep-alive; 0 or less for none */

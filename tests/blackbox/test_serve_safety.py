@@ -288,3 +288,12 @@ def test_the_values_in_tools_are_limited(server):
     body = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools}
     message = message_of(server.post("/v1/chat/completions", body), 400)
     assert message == "the tools have 65537 JSON values; the limit is 65536"
+
+
+def test_the_default_connections_fit_the_limit_on_files(program, tiny_model, tmp_path):
+    limited = tmp_path / "limited"
+    limited.write_text('#!/bin/sh\nulimit -n 1024 && exec "$PROGRAM" "$@"\n')
+    limited.chmod(0o700)
+    with serve(limited, tiny_model, "-c", 256, env={"PROGRAM": str(program)}) as server:
+        server.wait_for_log("at most 832 connections; raise 'ulimit -n'")
+        assert server.get("/health").status == 200
