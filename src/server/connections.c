@@ -61,13 +61,15 @@ static void enter_and_ring(sl_connection *connection, stage next) {
     event_active(connection->alarm, EV_TIMEOUT, 0);
 }
 
+/* A request counts from its first byte, so that one that is still arriving gets its answer. */
+static void leave_if_drained(sl_connections *all) {
+    if (all->draining && !all->busy && !all->received) event_base_loopbreak(all->base);
+}
+
 static void set_received(sl_connection *connection, size_t bytes) {
     connection->all->received += bytes - connection->received;
     connection->received = bytes;
-}
-
-static void leave_if_drained(sl_connections *all) {
-    if (all->draining && !all->busy) event_base_loopbreak(all->base);
+    leave_if_drained(connection->all);
 }
 
 static void end_request(sl_connection *connection) {

@@ -37,7 +37,7 @@ typedef struct {
 
 sl_connection_counts sl_connections_count(const sl_connections *all);
 
-/* Leaves the event loop as soon as every request that has arrived is answered and written. */
+/* Leaves the event loop as soon as every request that has begun is answered or timed out. */
 void sl_connections_drain(sl_connections *all);
 
 /* To be called for each request that arrives. Its connection is busy until the reply is written.

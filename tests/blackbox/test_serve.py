@@ -335,6 +335,21 @@ def test_a_signal_drains(start):
         assert server.wait() == 0, server.log
 
 
+def test_draining_answers_a_request_that_is_still_arriving(start):
+    request = request_bytes(COMPLETIONS, SHORT, {"Expect": "100-continue"})
+    head, gap, body = request.partition(b"\r\n\r\n")
+    with start() as server, server.connect() as slow, server.connect() as quitter:
+        for client in slow, quitter:
+            client.sendall(head + gap)
+            assert receive(client, gap).startswith(b"HTTP/1.1 100")
+        server.process.terminate()
+        server.wait_for_log("draining")
+        slow.sendall(body)
+        assert re.match(rb"(?s)HTTP/1.1 503 .*shutting down", receive(slow))
+        quitter.close()
+        assert server.wait() == 0, server.log
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_second_signal_stops_at_once(start, number):
     with start() as server, slot_taken(server):
