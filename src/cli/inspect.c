@@ -11,7 +11,7 @@ static struct {
 
 static const sl_option OPTIONS[] = {
     {0, "gpu-memory", "SIZE", "plan for a GPU of this size, such as 24G, and not for this machine",
-     SL_OPT_SIZE, 0, &settings.card_bytes},
+     SL_OPT_SIZE, 1, &settings.card_bytes},
     {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json},
     {0}};
 

@@ -126,7 +126,9 @@ static sluice_status read_size(const sl_option *option, const char *text, sluice
     const double largest = 0x1p50;
     char *unit = NULL;
     double number = strtod(text, &unit), bytes = number * bytes_of_unit(unit);
-    if (unit != text + strspn(text, "0123456789.") || !(bytes >= SL_MIB && bytes <= largest))
+    bool is_size = unit > text && unit == text + strspn(text, "0123456789.") &&
+                   (bytes_of_unit(unit) > 0 || strcmp(text, "0") == 0);
+    if (!is_size || !(bytes >= option->number * (double)SL_MIB && bytes <= largest))
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "--%s takes a size such as 24G, 23.5G or 8192M, not '%s'", option->name,
                        text);

@@ -17,7 +17,7 @@ typedef enum {
     SL_OPT_COUNT,  /* int, at least the option's `number` */
     SL_OPT_COUNTS, /* sl_counts, from "1,2,3", each at least `number`; replaces the default */
     SL_OPT_SEED,   /* int64_t, not negative */
-    SL_OPT_SIZE,   /* size_t, bytes from 1 MiB to 1 PiB, from "24G", "23.5GiB" or "8192M" */
+    SL_OPT_SIZE,   /* size_t, bytes from `number` MiB to 1 PiB, from "24G", "23.5GiB" or "0" */
     SL_OPT_REAL    /* float, finite */
 } sl_option_kind;
 

@@ -21,8 +21,9 @@ static struct {
     sl_texts keys, origins, hosts;
     const char *key_file;
     int parallel, pool_tokens, thinking;
-    size_t snapshot_bytes;
-} settings = {.server = {.host = "127.0.0.1",
+    size_t snapshot_bytes; /* SIZE_MAX unless it is given */
+} settings = {.snapshot_bytes = SIZE_MAX,
+              .server = {.host = "127.0.0.1",
                          .port = 8080,
                          .queue = SL_DEFAULT_QUEUE,
                          .body_bytes = 32 << 20,
@@ -54,7 +55,7 @@ static const sl_option OPTIONS[] = {
      &settings.origins},
     {0, "allowed-hosts", "LIST", "the server's names, besides localhost", SL_OPT_TEXTS, 0,
      &settings.hosts},
-    {0, "max-body", "SIZE", "the largest request (default: 32M)", SL_OPT_SIZE, 0,
+    {0, "max-body", "SIZE", "the largest request (default: 32M)", SL_OPT_SIZE, 1,
      &settings.server.body_bytes},
     {0, "max-connections", "N", "connections at once (default: up to 2048)", SL_OPT_COUNT, 1,
      &settings.server.connections},
@@ -81,7 +82,8 @@ static sluice_status serve_engine(sluice_engine *engine, const sl_common *common
     sluice_options options = sl_with_notices(&common->engine);
     options.sequences = settings.parallel;
     options.pool_tokens = settings.pool_tokens;
-    options.snapshot_bytes = (int64_t)settings.snapshot_bytes;
+    if (settings.snapshot_bytes != SIZE_MAX) /* the library's "none" is negative */
+        options.snapshot_bytes = settings.snapshot_bytes ? (int64_t)settings.snapshot_bytes : -1;
     SL_TRY(sl_engine_load_shared(engine, &options, error));
     sl_hide_progress();
 

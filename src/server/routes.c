@@ -154,12 +154,26 @@ static bool check_method(sl_call *call, bool is_post) {
 
 /* Dispatch */
 
+/* The usual cause is a client's base URL that lacks the version, or has it once too often. */
+static void refuse_path(sl_call *call, const char *path) {
+    sl_string rest = sl_string_of(path);
+    while (sl_take(&rest, "/v1")) continue;
+    char meant[sizeof call->label];
+    (void)snprintf(meant, sizeof meant, "/v1%.80s", rest.data);
+    if (find_route(call, meant).of_dialect)
+        sl_call_refuse(call, HTTP_NOTFOUND,
+                       "there is no route '%.80s'; try '%s', from a base URL that ends in one /v1",
+                       path, meant);
+    else
+        sl_call_refuse(call, HTTP_NOTFOUND, "there is no route '%.80s'", path);
+}
+
 static void dispatch(sl_call *call, const char *path) {
     destination to = find_route(call, path);
     if (!check_host(call) || !check_origin(call) || !check_not_preflight(call)) return;
     if (!(to.own && to.own->needs_no_key) && !check_key(call)) return;
     if (!to.own && !to.of_dialect) {
-        sl_call_refuse(call, HTTP_NOTFOUND, "there is no route '%.80s'", path);
+        refuse_path(call, path);
         return;
     }
     bool is_post = to.own ? to.own->is_post : to.of_dialect->translator != NULL;

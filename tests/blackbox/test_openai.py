@@ -312,6 +312,8 @@ ASKING_NOTHING = {
     "functions": [],
     "function_call": "auto",
     "typical_p": 1.0,
+    "skip_special_tokens": True,
+    "reasoning": {"summary": "auto"},
     "thinking_budget": -1,
     "tools": [],
     "tool_choice": "auto",

@@ -107,6 +107,19 @@ def test_a_taken_port_is_reported_before_the_model_is_read(server, sluice):
     assert re.fullmatch(f"sluice: cannot listen on {HOST} port {server.port}: .+\n", result.stderr)
 
 
+@pytest.mark.parametrize("path", ["/chat/completions", "/v1/v1/chat/completions"])
+def test_a_wrong_base_url_gets_a_hint(server, path):
+    response = server.post(path, {})
+    assert response.status == 404
+    assert "try '/v1/chat/completions'" in response.json()["error"]["message"]
+
+
+def test_snapshots_can_be_turned_off(start):
+    with start("--snapshot-memory", 0) as server:
+        assert server.post(COMPLETIONS, SHORT).status == 200
+        assert server.metrics()["sluice_snapshots"] == 0
+
+
 def test_unknown_routes_and_methods(server):
     assert "/nowhere" in server.get("/nowhere").json()["error"]["message"]
     assert server.get("/nowhere").status == 404

@@ -94,11 +94,9 @@ static sluice_status read_thinking(sl_reading *reading, const sl_field *field,
 static sluice_status read_reasoning(sl_reading *reading, const sl_field *field,
                                     sluice_error *error) {
     static const sl_parameter members[] = {
-        {"enabled", .read = read_switch},
-        {"effort", .read = read_effort},
-        {"max_tokens", .read = read_budget},
-        {"exclude", .only = {"false"}},
-        {0},
+        {"enabled", .read = read_switch},    {"effort", .read = read_effort},
+        {"max_tokens", .read = read_budget}, {"summary", .only = {"\"auto\"", "\"detailed\""}},
+        {"exclude", .only = {"false"}},      {0},
     };
     return sl_parameters_read_all(reading, field, members, error);
 }
