@@ -147,7 +147,7 @@ def test_without_parallel_calls_the_reply_ends_with_the_first(chat):
     reply = chat(ask("@"), tools=TOOLS, parallel_tool_calls=False)
     [choice] = reply.choices
     assert (choice.finish_reason, calls_of(choice.message)) == ("tool_calls", FORECASTS[:1])
-    assert reply.usage.completion_tokens == SCRIPTS["@"].index("</tool_call>") + 1
+    assert reply.usage.completion_tokens == SCRIPTS["@"].index("</function>\n") + 1
 
 
 def test_with_tool_choice_none_nothing_is_a_call(chat):
