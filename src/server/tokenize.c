@@ -41,15 +41,16 @@ static sluice_status work(void *user, json_t *body, sluice_error *error) {
     tokenizing *self = user;
     sl_string text = {0};
     int parse_special = true, add_special = false, with_pieces = false;
-    json_t *model = NULL;
+    const char *model = NULL;
     json_error_t fault;
-    if (json_unpack_ex(body, &fault, JSON_STRICT, "{s:s%, s?b, s?b, s?b, s?o}", "content",
+    if (json_unpack_ex(body, &fault, JSON_STRICT, "{s:s%, s?b, s?b, s?b, s?s}", "content",
                        &text.data, &text.size, "parse_special", &parse_special, "add_special",
                        &add_special, "with_pieces", &with_pieces, "model", &model) != 0)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT,
-                       "the body needs the string 'content', and may have the booleans "
-                       "'parse_special', 'add_special' and 'with_pieces': %s",
-                       fault.text);
+        return sl_fail(
+            error, SLUICE_ERR_ARGUMENT,
+            "the body needs the string 'content', and may have the string 'model' and the booleans "
+            "'parse_special', 'add_special' and 'with_pieces': %s",
+            fault.text);
     const sl_tokenizer *tokenizer = self->errand.call.site->served.checkpoint->tokenizer;
     SL_TRY(sl_tokenizer_encode(tokenizer, text,
                                parse_special ? SL_MARKERS_AS_TOKENS : SL_MARKERS_AS_TEXT,

@@ -141,7 +141,9 @@ def test_tokenize_agrees_with_the_command(server, sluice, model):
     assert b"".join(p.encode() if isinstance(p, str) else bytes(p) for p in pieces) == text.encode()
 
 
-@pytest.mark.parametrize("body", [{}, {"content": 1}, {"content": "", "with_piece": True}])
+@pytest.mark.parametrize(
+    "body", [{}, {"content": 1}, {"content": "", "with_piece": True}, {"content": "", "model": 1}]
+)
 def test_tokenize_refuses_what_it_cannot_honour(server, body):
     response = server.post("/tokenize", body)
     assert response.status == 400
