@@ -43,7 +43,8 @@ static int cheapest_to_grow(const sl_tiled_matrix *matrix, const sl_matvec_plan 
     return cheapest;
 }
 
-/* Up to `most` blocks, with the largest share as small as it can be. */
+/* Up to `most` blocks, with the largest share as small as it can be. A single row has only one
+ * round, and gets more blocks instead where that would be too long. */
 static void deal_row_tiles(const sl_tiled_matrix *matrix, int most, sl_matvec_plan *plan) {
     for (int i = 0; i < matrix->part_count; i++)
         plan->parts[i].row_tiles = SL_DIVIDE_UP(matrix->parts[i].row_tiles, SL_MAX(most, 1));
@@ -52,6 +53,10 @@ static void deal_row_tiles(const sl_tiled_matrix *matrix, int most, sl_matvec_pl
         if (part < 0) break;
         plan->parts[part].row_tiles++;
     }
+    for (int i = 0; i < matrix->part_count && plan->width == 1; i++)
+        if (plan->parts[i].row_tiles > MOST_TILES_OF_ONE_ROW)
+            plan->parts[i].row_tiles = MOST_TILES_OF_ONE_ROW;
+    number_blocks(matrix, plan);
 }
 
 /* Spends `room` on a deep ring first, and then on long rounds. Returns a block's shared memory. */
@@ -76,9 +81,6 @@ static bool plan_width(const sl_tiled_matrix *matrix, int rows, int width, const
     *plan = (sl_matvec_plan){.width = width, .batches = SL_DIVIDE_UP(rows, width)};
     /* Single rows get the same blocks however many they are, so what fits one row fits all. */
     deal_row_tiles(matrix, gpu->multiprocessors / (width == 1 ? 1 : plan->batches), plan);
-    for (int i = 0; i < matrix->part_count && width == 1; i++)
-        plan->parts[i].row_tiles = SL_MIN(plan->parts[i].row_tiles, MOST_TILES_OF_ONE_ROW);
-    number_blocks(matrix, plan);
     /* Only width 1 leaves registers for the launch that overlaps it, and so leaves it room too. */
     bool alone = width > 1;
     plan->grid = (sl_grid){plan->blocks, alone ? gpu->sole_shared_bytes : 0};
@@ -165,7 +167,7 @@ bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_tra
 /* Spends up to `room` bytes on the slots and rings of a plan that has its groups, batch and rounds.
  * False when that is too little. */
 static bool fit_fused(sl_fused_plan *plan, const sl_tiled_matrix *matrix, int room) {
-    int warps = plan->groups * SL_FUSED_GROUP_WARPS, tile_bytes = 0;
+    int warps = plan->groups * SL_FUSED_GROUP_WARPS, tile_bytes = matrix->parts[0].tile_bytes;
     int slot_bytes = plan->batch * SL_STEP_COLUMNS * (int)sizeof(uint16_t);
     plan->blocks = 0;
     for (const sl_tiled_part *part = matrix->parts; part < matrix->parts + matrix->part_count;
