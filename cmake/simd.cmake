@@ -18,6 +18,8 @@ function(sluice_simd_sources target)
     if(SLUICE_SANITIZE)
       # A report needs only line numbers, and tracking variables is most of the time to compile.
       target_compile_options(${target}_${set} PRIVATE -DSL_SIMD_SANITIZED -O2 -g1)
+      # With UBSan, GCC 12 gives wrong products after it has rewritten the loops' addresses.
+      target_compile_options(${target}_${set} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-ivopts>)
       # ThreadSanitizer does not understand libgomp, so it runs only where these have one thread.
       target_compile_options(${target}_${set} PRIVATE -fno-sanitize=thread)
     endif()

@@ -26,7 +26,7 @@ static const sl_option SECOND[] = {
     {'n', "count", "N", "a count", SL_OPT_COUNT, 1, &parsed.count},
     {'d', "depths", "N,...", "counts", SL_OPT_COUNTS, 0, &parsed.counts},
     {0, "seed", "N", "a seed", SL_OPT_SEED, 0, &parsed.seed},
-    {'z', "size", "SIZE", "a size", SL_OPT_SIZE, 0, &parsed.size},
+    {'z', "size", "SIZE", "a size", SL_OPT_SIZE, 1, &parsed.size},
     {0, "real", "X", "a real", SL_OPT_REAL, 0, &parsed.real},
     {0}};
 static const sl_option *const TABLES[] = {FIRST, SECOND, NULL};
