@@ -42,7 +42,7 @@ typedef struct {
     sl_row_kind kind;
     int tokens, depth;
     double median, slowest, fastest; /* tokens per second */
-    sl_routing routing;
+    sl_routing_stats routing;
 } bench_case;
 
 typedef struct {

@@ -32,8 +32,8 @@ static sluice_status read_again(sluice_sequence *sequence, sl_row_kind kind, int
     return sl_feed_tokens(sequence, counts->text + first, count, watched, error);
 }
 
-static sl_routing summarize(const tally *counts, int first, int count) {
-    sl_routing routing = {0};
+static sl_routing_stats summarize(const tally *counts, int first, int count) {
+    sl_routing_stats routing = {0};
     for (const int32_t *token = counts->text + first; token < counts->text + first + count;
          token++) {
         routing.distinct_tokens += !counts->occurs[*token];
@@ -54,7 +54,7 @@ static sl_routing summarize(const tally *counts, int first, int count) {
 }
 
 sluice_status sl_measure_routing(sluice_sequence *sequence, sl_row_kind kind, int first, int count,
-                                 sl_routing *routing, sluice_error *error) {
+                                 sl_routing_stats *routing, sluice_error *error) {
     const sl_shape *shape = &sequence->engine->checkpoint.weights.shape;
     size_t experts = (size_t)sl_layer_count(shape) * (size_t)shape->experts.count;
     tally counts = {.shape = shape,

@@ -28,7 +28,7 @@ sluice_sampling sl_default_sampling(const sl_checkpoint *checkpoint, bool is_cha
     return sampling;
 }
 
-sluice_status sl_role_named(const char *name, size_t index, sl_role *role, sluice_error *error) {
+static sluice_status read_role(const char *name, size_t index, sl_role *role, sluice_error *error) {
     static const char *const names[] = {
         [SL_ROLE_SYSTEM] = "system", [SL_ROLE_USER] = "user", [SL_ROLE_ASSISTANT] = "assistant"};
     for (size_t i = 0; name && i < SL_COUNT(names); i++) {
@@ -52,6 +52,20 @@ sluice_status sl_check_tokens(const sl_checkpoint *checkpoint, const int32_t *id
     return SLUICE_OK;
 }
 
+sluice_status sl_job_copy_prompt(const sl_checkpoint *checkpoint, const int32_t *ids, size_t count,
+                                 sl_job *job, sluice_error *error) {
+    SL_TRY(sl_check_tokens(checkpoint, ids, count, error));
+    for (size_t i = 0; i < count; i++) SL_TRY(sl_tokens_append(&job->prompt, ids[i], error));
+    return SLUICE_OK;
+}
+
+void sl_job_adopt_prompt(sl_job *job, sl_prompt *prompt) {
+    job->prompt = prompt->tokens;
+    job->boundaries = prompt->boundaries;
+    prompt->tokens = prompt->boundaries = (sl_tokens){0};
+    sl_prompt_free(prompt);
+}
+
 static sluice_status read_messages(const sluice_request *request, sl_message *messages,
                                    sluice_error *error) {
     const char *next = (const char *)request->messages;
@@ -59,7 +73,7 @@ static sluice_status read_messages(const sluice_request *request, sl_message *me
         sluice_message message;
         SL_TRY(sl_sized_read(next, &message, sizeof message, "sluice_message", error));
         next += message.size; /* the caller's struct may be shorter or longer than ours */
-        SL_TRY(sl_role_named(message.role, i, &messages[i].role, error));
+        SL_TRY(read_role(message.role, i, &messages[i].role, error));
         if (!message.content)
             return sl_fail(error, SLUICE_ERR_ARGUMENT, "message %zu has no content", i + 1);
         messages[i].content = (sl_string){message.content, strlen(message.content)};
@@ -85,20 +99,9 @@ static sluice_status take_messages(const sl_chat *chat, const sluice_request *re
     if (!messages) return sl_out_of_memory(error);
     sl_prompt prompt = {0};
     sluice_status status = render(chat, request, continues, messages, &prompt, error);
-    job->prompt = prompt.tokens;
-    job->boundaries = prompt.boundaries;
-    prompt.tokens = prompt.boundaries = (sl_tokens){0};
-    sl_prompt_free(&prompt);
+    sl_job_adopt_prompt(job, &prompt);
     free(messages);
     return status;
-}
-
-static sluice_status take_tokens(const sl_checkpoint *checkpoint, const sluice_request *request,
-                                 sl_job *job, sluice_error *error) {
-    SL_TRY(sl_check_tokens(checkpoint, request->tokens, request->token_count, error));
-    for (size_t i = 0; i < request->token_count; i++)
-        SL_TRY(sl_tokens_append(&job->prompt, request->tokens[i], error));
-    return SLUICE_OK;
 }
 
 static sluice_status take_sampling(const sl_checkpoint *checkpoint, const sluice_request *request,
@@ -137,8 +140,9 @@ static sluice_status take_request(const sl_checkpoint *checkpoint, const sluice_
     job->ignore_end = request.ignore_end;
     SL_TRY(take_sampling(checkpoint, &request, job, error));
     SL_TRY(sl_stream_open(request.stops, request.stop_count, &job->stream, error));
-    return request.token_count ? take_tokens(checkpoint, &request, job, error)
-                               : take_messages(&checkpoint->chat, &request, continues, job, error);
+    return request.token_count
+               ? sl_job_copy_prompt(checkpoint, request.tokens, request.token_count, job, error)
+               : take_messages(&checkpoint->chat, &request, continues, job, error);
 }
 
 sluice_status sl_job_make(const sl_checkpoint *checkpoint, const sluice_request *request,

@@ -35,6 +35,11 @@ sluice_status sl_job_make(const sl_checkpoint *checkpoint, const sluice_request 
                           bool continues, sl_job *job, sluice_error *error);
 void sl_job_free(sl_job *job);
 
+/* Two ways to give a job its prompt: ids, which are checked, or a rendered chat, which is freed. */
+sluice_status sl_job_copy_prompt(const sl_checkpoint *checkpoint, const int32_t *ids, size_t count,
+                                 sl_job *job, sluice_error *error);
+void sl_job_adopt_prompt(sl_job *job, sl_prompt *prompt);
+
 /* Once the reply has reasoned for `budget` tokens, its thinking block is closed for it, though a
  * tool call in progress may end first. The job has its prompt. A model without thinking markers
  * needs no limit and gets none. */
@@ -64,8 +69,5 @@ bool sl_thinks(const sl_chat *chat, sluice_thinking thinking);
 /* What sluice_default_sampling gives. */
 sluice_sampling sl_default_sampling(const sl_checkpoint *checkpoint, bool is_chat,
                                     sluice_thinking thinking);
-
-/* Reads "system", "user" or "assistant". `index` is the message's, for the error. */
-sluice_status sl_role_named(const char *name, size_t index, sl_role *role, sluice_error *error);
 
 #endif

@@ -19,9 +19,9 @@ static sluice_status check_limits(sl_string text, sluice_error *error) {
         bool opens = c == '[' || c == '{';
         depth += opens - (c == ']' || c == '}');
         values += opens || c == ',';
-        if (depth > SL_MAX_JSON_DEPTH)
+        if (depth > SL_MAX_BODY_DEPTH)
             return sl_fail(error, SLUICE_ERR_ARGUMENT, "the body is nested more than %d deep",
-                           SL_MAX_JSON_DEPTH);
+                           SL_MAX_BODY_DEPTH);
         if (values > SL_MAX_JSON_VALUES)
             return sl_fail(error, SLUICE_ERR_ARGUMENT, "the body has more than %d values",
                            SL_MAX_JSON_VALUES);

@@ -10,7 +10,7 @@
 
 /* Depth bounds every recursion over the body. Values bound its memory, which is up to a hundred
  * times its size. */
-enum { SL_MAX_JSON_DEPTH = 128, SL_MAX_JSON_VALUES = 1 << 21 };
+enum { SL_MAX_BODY_DEPTH = 128, SL_MAX_JSON_VALUES = 1 << 21 };
 
 /* `text` must be one JSON object, once mended (mend.h). The caller owns `*body`. */
 sluice_status sl_body_parse(sl_string text, json_t **body, sluice_error *error);

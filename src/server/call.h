@@ -4,9 +4,6 @@
 
 #include "server/site.h"
 
-/* Those that libevent does not name. */
-enum { SL_HTTP_UNAUTHORIZED = 401, SL_HTTP_FORBIDDEN = 403, SL_HTTP_CLIENT_LEFT = 499 };
-
 #define SL_JSON_TYPE "application/json"
 
 typedef struct {

@@ -57,6 +57,9 @@ typedef struct {
     double prompt_seconds, reply_seconds;  /* up to the first token, and from then on */
 } sl_summary;
 
+/* The statuses that libevent does not name. */
+enum { SL_HTTP_UNAUTHORIZED = 401, SL_HTTP_FORBIDDEN = 403, SL_HTTP_CLIENT_LEFT = 499 };
+
 typedef struct {
     int http_status;
     sluice_status cause; /* SLUICE_ERR_CONTEXT says that the prompt is too long */

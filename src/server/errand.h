@@ -16,7 +16,7 @@ typedef struct {
     sl_call call;
     const sl_errand_steps *steps;
     void *user;
-    sl_task task;
+    sl_worker_task task;
     struct evbuffer *text;
     sluice_error error;
 } sl_errand;

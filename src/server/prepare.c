@@ -26,11 +26,8 @@ static sluice_status render(const sl_served *served, sl_conversation conversatio
     sl_prompt prompt = {0};
     conversation.context = served->context;
     sluice_status status = sl_chat_render(&served->checkpoint->chat, &conversation, &prompt, error);
-    job->prompt = prompt.tokens;
-    job->boundaries = prompt.boundaries;
     *opening = prompt.opening;
-    prompt.tokens = prompt.boundaries = (sl_tokens){0};
-    sl_prompt_free(&prompt);
+    sl_job_adopt_prompt(job, &prompt);
     return status;
 }
 
@@ -47,10 +44,8 @@ static sluice_status make_prompt(const sl_served *served, const sl_request *requ
     if (request->input == SL_INPUT_CONVERSATION)
         return render(served, request->conversation, job, opening, error);
     if (request->input == SL_INPUT_TEXT) return encode(served, request->text, job, error);
-    SL_TRY(sl_check_tokens(served->checkpoint, request->tokens, request->token_count, error));
-    for (size_t i = 0; i < request->token_count; i++)
-        SL_TRY(sl_tokens_append(&job->prompt, request->tokens[i], error));
-    return SLUICE_OK;
+    return sl_job_copy_prompt(served->checkpoint, request->tokens, request->token_count, job,
+                              error);
 }
 
 /* The job has the stop strings so as to end on the very token, and the parser to cut the text. */

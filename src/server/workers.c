@@ -12,21 +12,21 @@ struct sl_workers {
     int thread_count;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    TAILQ_HEAD(, sl_task) tasks;
+    TAILQ_HEAD(, sl_worker_task) tasks;
     bool closing;
 };
 
-static void unlist(sl_workers *workers, sl_task *task) {
+static void unlist(sl_workers *workers, sl_worker_task *task) {
     TAILQ_REMOVE(&workers->tasks, task, link);
     task->waiting = false;
 }
 
 /* NULL when there will be no more. */
-static sl_task *next_task(sl_workers *workers) {
+static sl_worker_task *next_task(sl_workers *workers) {
     pthread_mutex_lock(&workers->lock);
     while (TAILQ_EMPTY(&workers->tasks) && !workers->closing)
         pthread_cond_wait(&workers->changed, &workers->lock);
-    sl_task *task = TAILQ_FIRST(&workers->tasks);
+    sl_worker_task *task = TAILQ_FIRST(&workers->tasks);
     if (task) unlist(workers, task);
     pthread_mutex_unlock(&workers->lock);
     return task;
@@ -34,14 +34,14 @@ static sl_task *next_task(sl_workers *workers) {
 
 static void *work(void *user) {
     sl_workers *workers = user;
-    for (sl_task *task; (task = next_task(workers));) {
+    for (sl_worker_task *task; (task = next_task(workers));) {
         task->work(task->done.user);
         sl_inbox_post(workers->inbox, &task->done);
     }
     return NULL;
 }
 
-void sl_workers_add(sl_workers *workers, sl_task *task) {
+void sl_workers_add(sl_workers *workers, sl_worker_task *task) {
     pthread_mutex_lock(&workers->lock);
     task->waiting = true;
     TAILQ_INSERT_TAIL(&workers->tasks, task, link);
@@ -49,7 +49,7 @@ void sl_workers_add(sl_workers *workers, sl_task *task) {
     pthread_cond_signal(&workers->changed);
 }
 
-void sl_workers_withdraw(sl_workers *workers, sl_task *task) {
+void sl_workers_withdraw(sl_workers *workers, sl_worker_task *task) {
     pthread_mutex_lock(&workers->lock);
     bool waiting = task->waiting;
     if (waiting) unlist(workers, task);

@@ -26,12 +26,12 @@ static void depth_is_limited_exactly(void **state) {
     (void)state;
     for (uint64_t trial = 0; trial < 200; trial++) {
         uint64_t seed = trial;
-        int depth = SL_MAX_JSON_DEPTH - 1 + (int)random_below(&seed, 4);
+        int depth = SL_MAX_BODY_DEPTH - 1 + (int)random_below(&seed, 4);
         json_t *json = nested(depth, &seed), *parsed = NULL;
         sl_buffer text = {0};
         sl_body_write(&text, json_incref(json));
         sluice_status status = sl_body_parse(sl_string_of_buffer(&text), &parsed, NULL);
-        assert_int_equal(status, depth <= SL_MAX_JSON_DEPTH ? SLUICE_OK : SLUICE_ERR_ARGUMENT);
+        assert_int_equal(status, depth <= SL_MAX_BODY_DEPTH ? SLUICE_OK : SLUICE_ERR_ARGUMENT);
         assert_true(status == SLUICE_OK ? json_equal(json, parsed) : !parsed);
         json_decref(parsed);
         json_decref(json);

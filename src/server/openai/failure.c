@@ -2,10 +2,10 @@
 
 #include "server/openai/field.h"
 
-enum { STATUS_UNAUTHORIZED = 401, STATUS_SERVER_ERRORS = 500 };
+enum { STATUS_SERVER_ERRORS = 500 };
 
 static const char *code_of(const sl_failure *failure, bool names_parameter) {
-    if (failure->http_status == STATUS_UNAUTHORIZED) return "invalid_api_key";
+    if (failure->http_status == SL_HTTP_UNAUTHORIZED) return "invalid_api_key";
     if (failure->cause == SLUICE_ERR_CONTEXT) return "context_length_exceeded";
     if (!names_parameter) return NULL;
     return failure->cause == SLUICE_ERR_UNSUPPORTED ? "unsupported_parameter" : "invalid_value";

@@ -1,41 +1,22 @@
 #include "server/openai/print.h"
 
+#include "text/json_text.h"
+#include "text/slice.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
 enum { MAX_NUMBER_BYTES = 32 };
 
-static void append_escape(sl_buffer *out, unsigned char byte) {
-    char escape[sizeof "\\u0000"];
-    if (byte == '"' || byte == '\\' || byte == '\n')
-        (void)snprintf(escape, sizeof escape, "\\%c", byte == '\n' ? 'n' : byte);
-    else
-        (void)snprintf(escape, sizeof escape, "\\u%04x", byte);
-    sl_buffer_append_text(out, escape);
-}
-
-static void append_escaped(sl_buffer *out, sl_string text) {
-    size_t written = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        if (byte >= ' ' && byte != '"' && byte != '\\') continue;
-        sl_buffer_append(out, text.data + written, i - written);
-        append_escape(out, byte);
-        written = i + 1;
-    }
-    sl_buffer_append(out, text.data + written, text.size - written);
-}
-
 static void append_buffer(sl_buffer *out, const sl_buffer *part) {
-    sl_string text = sl_string_of_buffer(part);
-    sl_buffer_append(out, text.data, text.size);
+    sl_append(out, sl_string_of_buffer(part));
     out->failed |= part->failed;
 }
 
 static void append_argument(sl_buffer *out, char kind, va_list *arguments) {
     char number[MAX_NUMBER_BYTES] = "";
-    if (kind == 's') append_escaped(out, sl_string_of(va_arg(*arguments, const char *)));
-    if (kind == 'S') append_escaped(out, va_arg(*arguments, sl_string));
+    if (kind == 's') sl_json_escape(out, sl_string_of(va_arg(*arguments, const char *)));
+    if (kind == 'S') sl_json_escape(out, va_arg(*arguments, sl_string));
     if (kind == 'b') append_buffer(out, va_arg(*arguments, const sl_buffer *));
     if (kind == 'z') (void)snprintf(number, sizeof number, "%zu", va_arg(*arguments, size_t));
     /* Nine digits tell any two floats apart. */
