@@ -52,9 +52,10 @@ typedef struct {
     int pass_rows; /* in one pass: a multiple of SL_PAGE_TOKENS, and at least `slots` */
     sl_kv_type kv;
     int snapshots; /* saved GDN states, which are numbered from 0 */
+    int drafts;    /* that may follow a token, up to SL_MAX_DRAFTS */
 } sl_limits;
 
-/* How many outputs one call of `head` can take. */
+/* How many outputs one call of `head` can take, and how many rows a generated pass can have. */
 static inline int sl_logit_rows(const sl_limits *limits) {
     return limits->slots > SL_MIN_LOGIT_ROWS ? limits->slots : SL_MIN_LOGIT_ROWS;
 }
@@ -75,19 +76,36 @@ typedef struct {
 /* A row whose logits are wanted. */
 typedef struct {
     int row, slot, position;
-    const sl_sampling *sampling; /* also draw a token and count it in the slot's reply, or NULL */
+    const sl_sampling *sampling; /* also draw a token, or NULL */
+    /* Drafts before this draw, which the penalties count as if the slot's reply had them. */
+    const int32_t *pending;
+    int pending_count;
 } sl_output;
 
-/* Saves the GDN state that follows a prompt row. The row ends a page of its sequence, so going on
- * from the snapshot gives the bits of a prompt that was never cut. */
+/* Saves the GDN state that follows a prompt row, and what `carry` leaves there. The row ends a page
+ * of its sequence, so going on from the snapshot gives the bits of a prompt that was never cut. */
 typedef struct {
     int row, snapshot;
 } sl_save;
 
-/* Rows of one kind, from distinct slots. In a generated pass each run has one row, and each row
- * is an output. The pass and its arrays stay valid until the next `begin`. */
+typedef enum {
+    /* The slots move past the rows, and each draw is counted in its slot's reply. Generated runs
+     * have one row, which is an output. */
+    SL_ADVANCE,
+    /* Generated runs, each a token and its drafts; every row is a sampled output, with the bits
+     * that it would have alone. States and penalties wait for `settle`. */
+    SL_VERIFY,
+    /* Generated runs through the drafter. A row attends to all the rows of its run, later ones too.
+     * No draw is counted. */
+    SL_DRAFT
+} sl_pass_job;
+
+/* Rows of one kind, from distinct slots. The pass and its arrays stay valid until the next `begin`.
+ * Generated passes that agree in their job, counts and `head_rows` have the same stages. */
 typedef struct {
     sl_row_kind kind;
+    sl_pass_job job;
+    int head_rows; /* of SL_DRAFT, if not 0: only so many first tokens get logits; 16 divides it */
     int run_count, rows, output_count;
     const sl_run *runs;
     const int32_t *tokens;
@@ -106,12 +124,17 @@ typedef struct {
 } sl_gdn_layer;
 
 typedef struct {
-    int index;
+    int index;       /* among the model's attention layers, or the drafter's */
+    bool of_drafter; /* it has the drafter's shape and cache, in the same pages */
+    int window;      /* a drafter's: it sees no key this many positions back or more; 0 sees all */
     const sl_vector *q_norm, *k_norm;
+    /* These bound the cached values: the projection, and the norms that its inputs have. */
+    const sl_matrix *input;
+    const sl_vector *input_norm, *context_norm; /* the second is a drafter's, or else NULL */
 } sl_attention_layer;
 
 typedef struct {
-    int index;               /* among all layers */
+    int index;               /* among all layers; the drafter's follow the model's */
     const sl_matrix *router; /* one F32 tensor of sl_router_outputs rows */
     const sl_matrix *gate_up, *down;
     const sl_matrix *shared_gate_up, *shared_down; /* NULL without a shared expert */
@@ -179,8 +202,8 @@ struct sl_backend_ops {
     sluice_status (*check_experts)(const sl_backend *backend, const sl_expert_layer *layer,
                                    sluice_error *error);
 
-    /* Starts a pass. True means that the back end has a recording of the stages up to the first
-     * `head`, and the caller goes straight to `finish`. Failures here and in the stages are kept
+    /* Starts a pass. True means that the back end has a recording of all its stages,
+     * and the caller goes straight to `finish`. Failures here and in the stages are kept
      * and reported by `finish`. */
     bool (*begin)(sl_backend *backend, const sl_pass *pass);
     /* x = table[token] */
@@ -204,6 +227,20 @@ struct sl_backend_ops {
      * After `finish` it may be called again for further outputs of the pass. */
     void (*head)(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
                  int count);
+
+    /* For a drafter. features[index] = x */
+    void (*tap)(sl_backend *backend, int index);
+    /* MTP's features. `pair` sets features[0] = rms(x; norm). It gives the first row of each run,
+     * as features[1], what `carry` left for the position before it, or zeros at position 0. */
+    void (*pair)(sl_backend *backend, const sl_vector *norm);
+    /* Leaves rms(rms(x; norm); next_norm) for the position after each row: as features[1] of the
+     * run's next row, and in the slot's ring (see drafts.h), as also in that of a snapshot. */
+    void (*carry)(sl_backend *backend, const sl_vector *norm, const sl_vector *next_norm);
+    /* x = matrix * features */
+    void (*fuse)(sl_backend *backend, const sl_matrix *matrix);
+    /* Caches k | v = projected, as `attend` would. */
+    void (*append)(sl_backend *backend, const sl_attention_layer *layer);
+
     /* Waits for the stages. tokens[i] is what the latest `head` drew for its i-th output, if that
      * was sampled. */
     sluice_status (*finish)(sl_backend *backend, int32_t *tokens, sluice_error *error);
@@ -215,7 +252,13 @@ struct sl_backend_ops {
     sluice_status (*read_routing)(sl_backend *backend, int layer, const int32_t **experts,
                                   sluice_error *error);
 
-    /* Between passes: gives the slot the GDN state of a snapshot. */
+    /* After a pass of SL_VERIFY has finished, and before any entry but the two above. Each run
+     * keeps its first row and the drafts that its draws bear out, but no more than `most` rows. Its
+     * slot then has the state and the penalties that plain steps over those rows would have left.
+     */
+    sluice_status (*settle)(sl_backend *backend, int most, sluice_error *error);
+
+    /* Between passes: gives the slot what a snapshot saved. */
     sluice_status (*restore)(sl_backend *backend, int slot, int snapshot, sluice_error *error);
     /* Replaces the slot's `shape.tokens` words of penalty history (see sampling.h). */
     sluice_status (*set_seen)(sl_backend *backend, int slot, const uint32_t *seen,

@@ -23,6 +23,17 @@ static gdn_shape gdn_shape_of(const sl_shape *shape) {
                        .pairing = shape->gdn.pairing};
 }
 
+static size_t layer_log_bytes(const sl_shape *shape, int rows) {
+    gdn_shape layer = gdn_shape_of(shape);
+    size_t bytes = 0;
+    if (shape->gdn_layers) (void)gdn_log_bytes(&layer, rows, &bytes);
+    return bytes;
+}
+
+size_t sl_log_bytes(const sl_shape *shape, const sl_limits *limits) {
+    return limits->drafts ? shape->gdn_layers * layer_log_bytes(shape, sl_logit_rows(limits)) : 0;
+}
+
 /* libgdn's own choice depends on the size of the batch, which the bits of a row must not. */
 static gdn_kernel kernel_for(const sl_shape *shape, gdn_device device, sl_gdn_options options,
                              sl_row_kind kind) {
@@ -115,23 +126,30 @@ static gdn_status mix_in_steps(const gdn_shape *shape, const gdn_mixer *mixer, g
     return status;
 }
 
+static gdn_context context_of(const sl_mixer_call *call) {
+    gdn_context context = call->context;
+    context.size = sizeof context;
+    context.kernel = kernel_for(call->shape, context.device, call->options, call->pass->kind);
+    return context;
+}
+
 void sl_mix(const sl_mixer_call *call, sluice_error *failure) {
     const sl_pass *pass = call->pass;
+    bool verifies = pass->job == SL_VERIFY;
     gdn_shape shape = gdn_shape_of(call->shape);
     gdn_mixer mixer = mixer_of(call);
     gdn_pool pool = pool_of(call);
     gdn_batch batch = {.size = sizeof batch,
                        .sequences = pass->run_count,
                        .rows = pass->rows,
-                       .starts = pass->kind == SL_GENERATED ? NULL : call->starts,
+                       .starts = pass->kind == SL_GENERATED && !verifies ? NULL : call->starts,
                        .slots = call->slots,
                        .positions = call->positions,
                        .snapshots = pass->save_count,
                        .snapshot_rows = call->save_rows,
                        .snapshot_slots = call->save_slots};
-    gdn_context context = call->context;
-    context.size = sizeof context;
-    context.kernel = kernel_for(call->shape, context.device, call->options, pass->kind);
+    if (verifies) batch.log = call->log + call->layer * layer_log_bytes(call->shape, pass->rows);
+    gdn_context context = context_of(call);
     /* The layer's pool was last written by another pass, and this step needs no workspace. */
     if (pass->kind == SL_GENERATED && context.kernel == GDN_KERNEL_RECURRENT)
         context.flags = GDN_OVERLAP_LAUNCH;
@@ -142,4 +160,24 @@ void sl_mix(const sl_mixer_call *call, sluice_error *failure) {
                             : gdn_mix(&shape, &mixer, &pool, &batch, &context);
     if (status != GDN_OK && failure->status == SLUICE_OK)
         sl_error_set(failure, SLUICE_ERR_DEVICE, "libgdn: %s", gdn_last_error());
+}
+
+/* The layers' pools and logs lie end to end, so one call settles them all. */
+sluice_status sl_keep(const sl_mixer_call *call, const sl_kept_rows *kept, sluice_error *error) {
+    int layers = call->shape->gdn_layers;
+    if (!layers) return SLUICE_OK;
+    gdn_shape shape = gdn_shape_of(call->shape);
+    gdn_pool pool = pool_of(call);
+    pool.slots *= layers;
+    gdn_batch batch = {.size = sizeof batch,
+                       .sequences = layers * call->pass->run_count,
+                       .rows = layers * call->pass->rows,
+                       .starts = kept->starts,
+                       .slots = kept->slots,
+                       .positions = kept->positions,
+                       .log = call->log};
+    gdn_context context = context_of(call);
+    if (gdn_keep(&shape, kept->counts, &pool, &batch, &context) != GDN_OK)
+        return sl_fail(error, SLUICE_ERR_DEVICE, "libgdn: %s", gdn_last_error());
+    return SLUICE_OK;
 }

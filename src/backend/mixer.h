@@ -2,7 +2,7 @@
 #ifndef SL_BACKEND_MIXER_H
 #define SL_BACKEND_MIXER_H
 
-#include "backend/backend.h"
+#include "backend/drafts.h"
 
 /* A layer's pool of states has the slots, and then the snapshots. */
 static inline int sl_pool_slots(const sl_limits *limits) {
@@ -13,6 +13,9 @@ static inline int sl_pool_slots(const sl_limits *limits) {
 size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
 size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);
 size_t sl_convolved_values(const sl_shape *shape, const sl_limits *limits, sl_gdn_options options);
+
+/* Of the log that a pass of SL_VERIFY leaves, in all layers. */
+size_t sl_log_bytes(const sl_shape *shape, const sl_limits *limits);
 
 /* Refuses a kernel that the device does not have for this shape. */
 sluice_status sl_mixer_check(const sl_shape *shape, gdn_device device, sl_gdn_options options,
@@ -39,6 +42,7 @@ typedef struct {
     int layer;
     const float *conv, *decay_rate, *dt_bias, *norm;
     float *states, *histories; /* of all layers */
+    unsigned char *log;        /* the same */
 
     const sl_pass *pass;
     const int32_t *starts, *slots, *positions; /* of the runs */
@@ -50,5 +54,9 @@ typedef struct {
 
 /* Sets `failure` if the call fails and nothing has before. */
 void sl_mix(const sl_mixer_call *call, sluice_error *failure);
+
+/* Moves every layer's states past the kept rows of the call's pass. It needs none of the members
+ * that belong to one layer, nor any rows. */
+sluice_status sl_keep(const sl_mixer_call *call, const sl_kept_rows *kept, sluice_error *error);
 
 #endif

@@ -17,7 +17,8 @@ typedef struct {
     int slot;
     int position; /* of the first token; 0 starts the slot afresh */
     const int32_t *tokens;
-    int count; /* any number of prompt tokens, or one generated token */
+    int count; /* any number of prompt tokens, or a generated one and up to `limits.drafts` drafts
+                */
     sl_row_kind kind;
     const int32_t *pages; /* the sequence's KV pages, up to position + count */
 
@@ -28,11 +29,26 @@ typedef struct {
     sl_logits_sink *sink;          /* or NULL */
     sl_routing_sink *routing_sink; /* or NULL; it gets every token and layer, in no set order */
     void *user;
-    int logits_from; /* the sink gets this token's logits and all later ones, in order */
+    int logits_from; /* the sink gets this token's logits and all later kept ones, in order */
 
-    const sl_sampling *sampling; /* draws `sampled` after the last token, or NULL */
-    int32_t sampled;             /* out: SL_NO_TOKEN when the logits were not finite */
+    const sl_sampling *sampling; /* draws `sampled` after the last kept token; drafts need one */
+
+    /* Out, and set before the sink hears of a draw. The first `accepted` drafts are what plain
+     * steps would have drawn. They are kept and the rest are not, so the next span starts that far
+     * on. */
+    int accepted;
+    int32_t sampled; /* SL_NO_TOKEN when the logits were not finite */
 } sl_span;
+
+/* Asks the model's drafter what follows a sequence's newest token, which no step has read yet. */
+typedef struct {
+    int slot, position;
+    int32_t token;
+    const int32_t *pages;        /* up to position + count + 1 */
+    const sl_sampling *sampling; /* the reply's own: equal noise makes equal draws likelier */
+    int count; /* 1 to sl_model_most_drafts. Out: fewer if the drafter's logits were not finite */
+    int32_t *drafts;
+} sl_draft_request;
 
 /* Told how many bytes of weights are loaded. Returning false cancels. */
 typedef bool sl_load_progress(void *user, size_t done, size_t total);
@@ -52,6 +68,19 @@ void sl_model_free(sl_model *model);
  * than a pass are cut at multiples of SL_PAGE_TOKENS, so the cuts change no result. On
  * SLUICE_ERR_ARGUMENT and SLUICE_ERR_CONTEXT no slot has changed. */
 sluice_status sl_model_step(sl_model *model, sl_span *spans, int count, sluice_error *error);
+
+/* Takes back drafts that the latest step accepted: its one span keeps at most `count` tokens, 1 or
+ * more, and the penalties count as many draws. It may be called again with another count, until any
+ * other function here changes the model, and does nothing after a step without drafts. */
+void sl_model_keep(sl_model *model, int count);
+
+/* How many tokens the drafter can guess at once, within `limits.drafts`; 0 without one. */
+int sl_model_most_drafts(const sl_model *model);
+
+/* Fills the requests, whose slots are distinct, and changes no later result. Drafts are among the
+ * first `tokens` ids, rounded up to 16, so fewer make the head cheaper. */
+sluice_status sl_model_draft(sl_model *model, sl_draft_request *requests, int count, int tokens,
+                             sluice_error *error);
 
 /* Starts a reply in `slot`: the penalties forget the last one and learn the prompt. */
 sluice_status sl_model_begin_reply(sl_model *model, int slot, const int32_t *prompt, int count,
