@@ -163,6 +163,7 @@ typedef struct {
     int threads;      /* CPU only; 0 takes one per usable core */
     const char *simd; /* CPU only: the name of a kernel set to force, or NULL for the best */
     sl_gdn_options gdn;
+    bool deterministic; /* prompt rows keep their bits too, where that costs speed */
 } sl_device;
 
 typedef struct {
