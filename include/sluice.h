@@ -12,7 +12,10 @@
  * Memory:   what a call is given is needed only until it returns.
  * Threads:  calls on one engine, its sequences and its scheduler must not overlap. Engines are
  *           independent.
- * Text:     UTF-8. */
+ * Text:     UTF-8.
+ * Replies:  the same seed, settings and prompt give the same reply on the same device, with any
+ *           speculation or none. On the CPU, and on a GPU with `deterministic`, that also holds
+ *           whatever else the engine runs or has cached. */
 #ifndef SLUICE_H
 #define SLUICE_H
 
@@ -53,6 +56,8 @@ SLUICE_API const char *sluice_version(void);
 
 typedef struct sluice_engine sluice_engine;
 
+enum { SLUICE_DRAFT_OFF = -1, SLUICE_DRAFT_AUTO = 0, SLUICE_DRAFT_MAX = 15 };
+
 typedef struct {
     size_t size;
     const char *device; /* "cpu", "cuda" or "cuda:N"; NULL or "auto" takes a usable GPU if any */
@@ -76,6 +81,18 @@ typedef struct {
      * and for `context` and `sequences` too. */
     int64_t pool_tokens; /* of KV cache, for all requests and the prefix cache; `context` or more */
     int64_t snapshot_bytes; /* for the prefix cache's GDN states; negative for none */
+
+    /* Without this a GPU reads short prompts sooner, by summing in an order that depends on the
+     * whole pass. A reply can then depend on what else is read with its prompt, or was cached. */
+    bool deterministic;
+
+    /* Speculation drafts the next few tokens and checks them in one step. It changes only the
+     * speed. An automatic length follows measured acceptance and cost, down to none. */
+    int draft_tokens; /* SLUICE_DRAFT_AUTO, SLUICE_DRAFT_OFF, or 1 to SLUICE_DRAFT_MAX to fix it */
+    /* "mtp" (the model's own layer), "dflash" or "lookup" (of repeated text). NULL or "auto" takes
+     * DFlash if it is given, or else MTP if the model has it, and lookup besides. */
+    const char *drafter;
+    const char *draft_model; /* the path of a DFlash model that was made for this one, or NULL */
 } sluice_options;
 
 /* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is
@@ -105,12 +122,10 @@ typedef enum {
     SLUICE_THINK_OFF = 2
 } sluice_thinking;
 
-/* How a token is drawn: penalties, then temperature, top_k, top_p and min_p in that order. The
- * same seed, settings and prompt give the same reply on the same device. Zero is not the default
- * here: start from sluice_default_sampling. */
+/* How a token is drawn: penalties, then temperature, top_k, top_p and min_p in that order. Zero is
+ * not the default here: start from sluice_default_sampling. */
 typedef struct {
     size_t size;
-    uint64_t seed;
     float temperature;        /* 0 to 100; 0 takes the best token */
     int top_k;                /* keeps this many of the best tokens; 0 keeps all */
     float top_p;              /* keeps the fewest best with this share of the weight; (0, 1] */
@@ -118,6 +133,7 @@ typedef struct {
     float presence_penalty;   /* taken from the logit of a token that the reply has used */
     float frequency_penalty;  /* the same for each use; both are from -100 to 100 */
     float repetition_penalty; /* scales the logits of all tokens so far; 0.01 to 100; 1 is none */
+    uint64_t seed;
 } sluice_sampling;
 
 typedef struct {
@@ -134,12 +150,12 @@ typedef struct {
     const int32_t *tokens;
     size_t token_count;
 
+    sluice_thinking thinking;        /* for messages */
+    int max_tokens;                  /* of the reply; 0 is no cap */
+    bool ignore_end;                 /* go on past the model's end tokens */
     const sluice_sampling *sampling; /* NULL takes sluice_default_sampling */
     const char *const *stops;        /* the reply ends before the first of these texts */
     size_t stop_count;
-    sluice_thinking thinking; /* for messages */
-    int max_tokens;           /* of the reply; 0 is no cap */
-    bool ignore_end;          /* go on past the model's end tokens */
 } sluice_request;
 
 /* Fills `sampling`, whose `size` is set, with what the model recommends for `request` and with a
@@ -186,6 +202,7 @@ typedef struct {
     /* Tokens of the prompt that a scheduler did not have to read. It is wider than the other counts
      * so that the struct ends without padding, where a later member would not change `size`. */
     int64_t prompt_cached;
+    int drafted, accepted; /* so far in this reply: drafts that were checked, and that it kept */
 } sluice_piece;
 
 /* Does one short step, reading part of the prompt or drawing a token, and fills `piece`, whose
@@ -214,9 +231,9 @@ SLUICE_API sluice_engine *sluice_scheduler_engine(sluice_scheduler *scheduler);
  * further call. It may not submit, cancel, step or close. */
 typedef bool sluice_receiver(void *user, const sluice_piece *piece, const sluice_error *failure);
 
-/* Queues a request, whose prompt is a whole conversation or text. Its reply is the one that it
- * would get alone, whatever else runs or is cached. `ticket` may be NULL. SLUICE_ERR_BUSY when
- * `sequences` + 1,024 requests are pending; the receiver of a refused request is never called. */
+/* Queues a request, whose prompt is a whole conversation or text. `ticket` may be NULL.
+ * SLUICE_ERR_BUSY when `sequences` + 1,024 requests are pending; the receiver of a refused request
+ * is never called. */
 SLUICE_API sluice_status sluice_scheduler_submit(sluice_scheduler *scheduler,
                                                  const sluice_request *request,
                                                  sluice_receiver *receive, void *user,
@@ -229,8 +246,8 @@ SLUICE_API sluice_status sluice_scheduler_cancel(sluice_scheduler *scheduler, ui
 /* How many requests have yet to end, running or waiting. */
 SLUICE_API int sluice_scheduler_pending(const sluice_scheduler *scheduler);
 
-/* Draws a token for each reply in progress, and reads a part of the waiting prompts. A request's
- * own failure goes only to its receiver; the device's also ends the step. */
+/* Draws one or more tokens for each reply in progress, and reads a part of the waiting prompts. A
+ * request's own failure goes only to its receiver; the device's also ends the step. */
 SLUICE_API sluice_status sluice_scheduler_step(sluice_scheduler *scheduler, sluice_error *error);
 
 #ifdef __cplusplus

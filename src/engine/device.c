@@ -72,7 +72,8 @@ static sluice_status start_target(const sluice_options *options, sl_target *targ
                        options->threads, SL_MAX_THREADS);
     *target = (sl_target){.device = {.threads = options->threads,
                                      .simd = options->simd,
-                                     .gdn.unfused = options->no_fuse}};
+                                     .gdn.unfused = options->no_fuse,
+                                     .deterministic = options->deterministic}};
     return read_gdn_kernel(options->gdn_kernel, &target->device.gdn.kernel, error);
 }
 

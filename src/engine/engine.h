@@ -3,6 +3,7 @@
 #define SL_ENGINE_ENGINE_H
 
 #include "engine/checkpoint.h"
+#include "engine/drafting.h"
 #include "engine/pages.h"
 #include "engine/plan.h"
 #include "model/model.h"
@@ -11,10 +12,12 @@ struct sluice_engine {
     sl_checkpoint checkpoint;
     sl_target target;
     sl_plan plan;
+    sl_drafting drafting; /* chosen with the plan */
     sl_model *model;
     bool is_shared; /* a scheduler has its slots and pages, so it opens no sequences */
     sl_page_pool pages;
-    sluice_sequence *slots[SL_MAX_SLOTS]; /* NULL where free */
+    sluice_sequence *slots[SL_MAX_SLOTS];     /* NULL where free */
+    sl_draft_counts drafts[SL_DRAFT_SOURCES]; /* since loading */
 };
 
 /* sluice_open in two halves. Between them only `checkpoint` is ready, which lets a caller check
@@ -27,7 +30,8 @@ sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *option
 sluice_status sl_engine_load_shared(sluice_engine *engine, const sluice_options *options,
                                     sluice_error *error);
 
-/* A part of sl_engine_load: fills `plan` for the `target` that is set, and takes no memory. */
+/* A part of sl_engine_load: fills `plan` and `drafting` for the `target` that is set, and takes no
+ * memory. The checkpoint's weights get their drafter here. */
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error);
 

@@ -1,5 +1,6 @@
-/* Runs many jobs at once on one engine, by continuous batching over a prefix cache. A job's tokens
- * are those that it would get alone on a cold engine, whatever happens around it.
+/* Runs many jobs at once on one engine, by continuous batching over a prefix cache. On a
+ * deterministic device, a job's tokens are those that it would get alone on a cold engine, whatever
+ * happens around it.
  *
  * It has no thread of its own: the caller submits, cancels and steps, from one thread at a time.
  * Jobs are made elsewhere (request.h), on any thread. */
@@ -48,13 +49,15 @@ typedef struct {
     sl_string text;
     const sl_logprobs *logprobs; /* NULL unless the job asks */
     sluice_finish finish;        /* other than SLUICE_UNFINISHED on the reply's last token */
+    int drafted, accepted;       /* as in sl_outcome, so far */
 } sl_drawn;
 
 typedef struct {
     sluice_finish finish; /* SLUICE_UNFINISHED if and only if there is an `error` */
     sluice_error error;   /* SLUICE_OK, SLUICE_ERR_CANCELLED, or what failed */
     int prompt_tokens, cached_tokens;
-    int reply_tokens; /* with the end token */
+    int reply_tokens;      /* with the end token */
+    int drafted, accepted; /* drafts that were verified, and that the reply kept */
 } sl_outcome;
 
 /* Callbacks come from within sl_scheduler_step, _cancel and _close, and may not call those or
@@ -89,9 +92,9 @@ void sl_scheduler_cancel(sl_scheduler *scheduler, uint64_t ticket);
 /* Whether any job is left. A step then always makes progress, so it never needs a pause. */
 bool sl_scheduler_busy(const sl_scheduler *scheduler);
 
-/* Draws a token for every reply in progress, then reads one pass of prompts. A job's own failure
- * goes only to its listener. A failure of the device ends the jobs that were on it, and is also
- * returned. */
+/* Draws one or more tokens for every reply in progress, then reads one pass of prompts. A job's own
+ * failure goes only to its listener. A failure of the device ends the jobs that were on it, and is
+ * also returned. */
 sluice_status sl_scheduler_step(sl_scheduler *scheduler, sluice_error *error);
 
 typedef struct {
@@ -109,6 +112,7 @@ typedef struct {
     uint64_t prompt_tokens, cached_tokens;         /* of the jobs that have started */
     uint64_t read_tokens, reply_tokens, replayed_tokens;
     uint64_t evicted_pages, evicted_snapshots;
+    sl_draft_counts drafts[SL_DRAFT_SOURCES];
     double read_seconds, decode_seconds;
 } sl_scheduler_counts;
 

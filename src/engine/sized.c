@@ -7,6 +7,17 @@
 /* Far above any struct of ours, so that a size left uninitialized is likely to be caught. */
 enum { MAX_STRUCT_BYTES = 4096 };
 
+/* A later member that fitted into padding at the end would not change `size`. */
+#define ENDS_WITH(type, member)                                                                    \
+    _Static_assert(offsetof(type, member) + sizeof((type){0}.member) == sizeof(type),              \
+                   #type " must end with " #member ", and without padding")
+
+ENDS_WITH(sluice_options, draft_model);
+ENDS_WITH(sluice_sampling, seed);
+ENDS_WITH(sluice_message, content);
+ENDS_WITH(sluice_request, stop_count);
+ENDS_WITH(sluice_piece, accepted);
+
 static size_t size_of(const void *theirs) {
     return *(const size_t *)theirs;
 }

@@ -80,6 +80,7 @@ rig open_rig(rig_options options) {
         .device = "cpu",
         .threads = 1,
 #endif
+        .deterministic = true,
         .context = context,
         .sequences = SL_MAX(options.slots, 1),
         .pool_tokens = options.pool_tokens ? options.pool_tokens : 8192,
