@@ -1,19 +1,21 @@
 #!/usr/bin/env python3
-"""Makes the bundled model in three steps, of which only `train` wants a GPU.
+"""Makes the bundled model in four steps, of which only the two that train want a GPU.
 
 models/README.md gives the commands and describes the result.
 """
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from gguf import GGML_QUANT_VERSION, LlamaFileType
 from gguf import GGMLQuantizationType as Type
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from mini.corpus import prepare_corpus
+from mini.mtp import MTP_FILE, train_mtp
 from mini.training import MIN_BATCH_TOKENS, train
 from modelkit.checkpoint import checkpoint_name, from_checkpoint, text_config
 from modelkit.folder import write_tokenizer
@@ -60,17 +62,24 @@ def run_train(options: argparse.Namespace) -> None:
     write_tokenizer(vocabulary_in(options.work), options.folder)
 
 
+def run_train_mtp(options: argparse.Namespace) -> None:
+    batch_tokens = options.batch * MIN_BATCH_TOKENS
+    tensors = train_mtp(options.work, options.folder, options.seconds, batch_tokens)
+    save_file(tensors, options.folder / MTP_FILE)
+
+
 def run_export(options: argparse.Namespace) -> None:
-    tensors = load_file(options.folder / "model.safetensors")
+    shape = replace(SHAPE, mtp=True)
+    tensors = load_file(options.folder / "model.safetensors") | load_file(options.folder / MTP_FILE)
 
     def type_of(slot: Slot) -> Type:
         return Type.Q8_0 if slot.is_matrix else Type.F32
 
     def bytes_of(slot: Slot) -> Bytes:
-        values = tensors[checkpoint_name(SHAPE, slot)].float().numpy()
-        return encode(from_checkpoint(SHAPE, slot, values), type_of(slot))
+        values = tensors[checkpoint_name(shape, slot)].float().numpy()
+        return encode(from_checkpoint(shape, slot, values), type_of(slot))
 
-    model = Model("Sluice Mini", SHAPE, vocabulary_in(options.folder), type_of, bytes_of, METADATA)
+    model = Model("Sluice Mini", shape, vocabulary_in(options.folder), type_of, bytes_of, METADATA)
     write_gguf(model, options.gguf)
 
 
@@ -89,14 +98,18 @@ def main() -> None:
     )
     step.set_defaults(run=run_prepare)
 
-    step = steps.add_parser("train", help="train, and save a Hugging Face folder")
-    step.add_argument("work", type=Path, help="the folder that prepare wrote")
-    step.add_argument("folder", type=Path)
-    step.add_argument("--seconds", type=float, default=130)
-    step.add_argument(
-        "--batch", type=int, default=16, help=f"in units of {MIN_BATCH_TOKENS} tokens"
-    )
-    step.set_defaults(run=run_train)
+    for name, run, seconds, summary in (
+        ("train", run_train, 130, "train the trunk, and save a Hugging Face folder"),
+        ("train-mtp", run_train_mtp, 50, f"train an MTP layer, and add {MTP_FILE} to that folder"),
+    ):
+        step = steps.add_parser(name, help=summary)
+        step.add_argument("work", type=Path, help="the folder that prepare wrote")
+        step.add_argument("folder", type=Path)
+        step.add_argument("--seconds", type=float, default=seconds)
+        step.add_argument(
+            "--batch", type=int, default=16, help=f"in units of {MIN_BATCH_TOKENS} tokens"
+        )
+        step.set_defaults(run=run)
 
     step = steps.add_parser("export", help="convert that folder to a Q8_0 GGUF")
     step.add_argument("folder", type=Path)

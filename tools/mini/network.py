@@ -14,23 +14,36 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 CHUNK = 64
 
 
-def forward(model: Any, tokens: Tensor, dtype: torch.dtype) -> Tensor:
-    """Logits for `tokens`, whose rows are a multiple of CHUNK long."""
+def final_rows(model: Any, tokens: Tensor, dtype: torch.dtype) -> Tensor:
+    """What the head reads for `tokens`, whose rows are a multiple of CHUNK long."""
     trunk = model.model
     x = trunk.embed_tokens(tokens)
     for layer in trunk.layers:
-        h = _norm(layer.input_layernorm, x).to(dtype)
-        if hasattr(layer, "linear_attn"):
-            x = x + _gdn(layer.linear_attn, h)
-        else:
-            x = x + _attention(layer.self_attn, h, trunk.rotary_emb.inv_freq)
-        h, mlp = _norm(layer.post_attention_layernorm, x).to(dtype), layer.mlp
-        inner = functional.silu(_project(mlp.gate_proj, h)) * _project(mlp.up_proj, h)
-        x = x + _project(mlp.down_proj, inner)
-    return _project(model.lm_head, _norm(trunk.norm, x).to(dtype))
+        x = _layer(layer, x, trunk.rotary_emb.inv_freq, dtype)
+    return _norm(trunk.norm, x).to(dtype)
 
 
-def _project(linear: Any, x: Tensor) -> Tensor:
+def mtp_rows(mtp: Any, model: Any, tokens: Tensor, before: Tensor) -> Tensor:
+    """The same from an MTP layer, given the final row of the position before each token."""
+    trunk, dtype = model.model, before.dtype
+    embedded = _norm(mtp.pre_fc_norm_embedding, trunk.embed_tokens(tokens)).to(dtype)
+    x = project(mtp.fc, torch.cat([embedded, _norm(mtp.pre_fc_norm_hidden, before)], -1))
+    x = _layer(mtp.layers[0], x.float(), trunk.rotary_emb.inv_freq, dtype)
+    return _norm(mtp.norm, x).to(dtype)
+
+
+def _layer(layer: Any, x: Tensor, frequencies: Tensor, dtype: torch.dtype) -> Tensor:
+    h = _norm(layer.input_layernorm, x).to(dtype)
+    if hasattr(layer, "linear_attn"):
+        x = x + _gdn(layer.linear_attn, h)
+    else:
+        x = x + _attention(layer.self_attn, h, frequencies)
+    h, mlp = _norm(layer.post_attention_layernorm, x).to(dtype), layer.mlp
+    inner = functional.silu(project(mlp.gate_proj, h)) * project(mlp.up_proj, h)
+    return x + project(mlp.down_proj, inner)
+
+
+def project(linear: Any, x: Tensor) -> Tensor:
     return functional.linear(x, linear.weight.to(x.dtype))
 
 
@@ -47,26 +60,26 @@ def _attention(layer: Any, h: Tensor, frequencies: Tensor) -> Tensor:
         a, b, rest = x.split([half, half, width - 2 * half], -1)
         return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], -1)
 
-    q, gate = _project(layer.q_proj, h).unflatten(-1, (-1, 2 * width)).chunk(2, -1)
+    q, gate = project(layer.q_proj, h).unflatten(-1, (-1, 2 * width)).chunk(2, -1)
     k, v = (
-        _project(linear, h).unflatten(-1, (-1, width)) for linear in (layer.k_proj, layer.v_proj)
+        project(linear, h).unflatten(-1, (-1, width)) for linear in (layer.k_proj, layer.v_proj)
     )
     q, k = rotate(_norm(layer.q_norm, q.contiguous())), rotate(_norm(layer.k_norm, k))
     k, v = (x.repeat_interleave(layer.num_key_value_groups, 2) for x in (k, v))
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):  # cuDNN's would compile
         out = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-    return _project(layer.o_proj, (out.transpose(1, 2) * gate.sigmoid()).flatten(2))
+    return project(layer.o_proj, (out.transpose(1, 2) * gate.sigmoid()).flatten(2))
 
 
 def _gdn(layer: Any, h: Tensor) -> Tensor:
     width, key_heads = layer.head_k_dim, layer.num_k_heads
-    mixed = functional.silu(_convolve(layer.conv1d.weight, _project(layer.in_proj_qkv, h)))
+    mixed = functional.silu(_convolve(layer.conv1d.weight, project(layer.in_proj_qkv, h)))
     qk, v = mixed.unflatten(-1, (-1, width)).split([2 * key_heads, layer.num_v_heads], 2)
     # An L2 norm is an RMS norm over the root of the width.
     q, k = functional.rms_norm(qk.contiguous(), (width,), eps=1e-6 / width).chunk(2, 2)
-    beta = _project(layer.in_proj_b, h).float().sigmoid()
-    rate = functional.softplus(_project(layer.in_proj_a, h).float() + layer.dt_bias)
+    beta = project(layer.in_proj_b, h).float().sigmoid()
+    rate = functional.softplus(project(layer.in_proj_a, h).float() + layer.dt_bias)
     g = -layer.A_log.exp() * rate
 
     def chunked(x: Tensor) -> Tensor:
@@ -80,7 +93,7 @@ def _gdn(layer: Any, h: Tensor) -> Tensor:
         out, (width,), layer.norm.weight.to(h.dtype), layer.layer_norm_epsilon
     )
     out = out.permute(1, 0, 4, 2, 3, 5).reshape(*h.shape[:2], -1)
-    return _project(layer.out_proj, out * functional.silu(_project(layer.in_proj_z, h)))
+    return project(layer.out_proj, out * functional.silu(project(layer.in_proj_z, h)))
 
 
 def _convolve(weight: Tensor, x: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from .corpus import CORPUS_FILE
-from .network import forward
+from .network import final_rows, project
 
 ROW_LENGTHS = (128, 256, 128, 2048)  # steps take these in turn
 MIN_BATCH_TOKENS = max(ROW_LENGTHS)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PRODUCT_TYPE = torch.bfloat16
 
 _PROSE_SHARE = 1 / 8
 _PROMPT_WEIGHT, _PROSE_WEIGHT = 0.05, 0.5  # in the loss, where a reply's token counts 1
@@ -77,9 +81,20 @@ def new_model(work: Path) -> Any:
 
 def train(work: Path, seconds: float, batch_tokens: int) -> Any:
     torch.manual_seed(1)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model, batches = new_model(work).to(device), Batches(work / CORPUS_FILE, device)
-    optimizers = _optimizers(model)
+    model = new_model(work).to(DEVICE)
+    fit(model, partial(_loss, model), work, seconds, batch_tokens)
+    return model
+
+
+def fit(
+    model: Any,
+    loss_of: Callable[[Tensor, Tensor], Any],
+    work: Path,
+    seconds: float,
+    batch_tokens: int,
+) -> None:
+    """`loss_of` takes what Batches.draw() gives."""
+    batches, optimizers = Batches(work / CORPUS_FILE, DEVICE), _optimizers(model)
     start = time.monotonic()
     for step in count():
         elapsed = time.monotonic() - start
@@ -87,7 +102,7 @@ def train(work: Path, seconds: float, batch_tokens: int) -> Any:
             break
         rate = min((step + 1) / _WARM_UP_STEPS, 1, (1 - elapsed / seconds) / _DECAY_SHARE)
         length = ROW_LENGTHS[step % len(ROW_LENGTHS)]
-        loss = _loss(model, *batches.draw(batch_tokens // length, length + 1))
+        loss = loss_of(*batches.draw(batch_tokens // length, length + 1))
         loss.backward()
         _update(model, optimizers, rate * _LEARNING_RATE)
         if step % _REPORT_STEPS == 0:
@@ -95,7 +110,6 @@ def train(work: Path, seconds: float, batch_tokens: int) -> Any:
     print(f"{step} steps, {step * batch_tokens / 1e6:.1f} million tokens")
     if not all(math.isfinite(parameter.sum().item()) for parameter in model.parameters()):
         raise FloatingPointError("training diverged")
-    return model
 
 
 def _optimizers(model: Any) -> list[Any]:
@@ -112,12 +126,13 @@ def _optimizers(model: Any) -> list[Any]:
 
 
 def _loss(model: Any, tokens: Tensor, weights: Tensor) -> Tensor:
-    logits = forward(model, tokens[:, :-1], torch.bfloat16)
-    losses = functional.cross_entropy(
-        logits.flatten(0, 1), tokens[:, 1:].flatten(), reduction="none"
-    )
-    weights = weights[:, 1:].flatten()
-    return (losses.float() * weights).sum() / weights.sum()
+    logits = project(model.lm_head, final_rows(model, tokens[:, :-1], PRODUCT_TYPE))
+    return weighted_loss(logits, tokens[:, 1:], weights[:, 1:])
+
+
+def weighted_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    losses = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+    return (losses.float() * weights.flatten()).sum() / weights.sum()
 
 
 def _update(model: Any, optimizers: list[Any], learning_rate: float) -> None:
