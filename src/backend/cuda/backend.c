@@ -193,6 +193,7 @@ static sluice_status create(const sl_device *device, const sl_shape *shape, cons
     cuda->shape = *shape;
     cuda->limits = *limits;
     cuda->gdn = device->gdn;
+    cuda->deterministic = device->deterministic;
     cuda->device = device->index;
     cuda->gpu = traits_of(&gpu);
     sluice_status status = set_up(cuda, weight_bytes, error);

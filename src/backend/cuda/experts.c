@@ -38,8 +38,7 @@ static sl_grouping route_prompt(sl_cuda *cuda, const sl_tiled_matrix *router,
                                 const sl_routing *routing, float operand_scale) {
     sl_fused call = sl_prompt_fused(cuda, router, operand_scale);
     call.out = routing->scores;
-    sl_fused_plan plan = sl_plan_fused(router, call.rows, &cuda->gpu);
-    sl_cuda_note(cuda, sl_cuda_fused(router, &plan, &call, cuda->stream));
+    (void)sl_prompt_run_fused(cuda, router, &call, 1);
 
     int pairs = routing->rows * routing->used;
     sl_grouping grouping = cuda->buffers.experts.grouping;

@@ -8,7 +8,7 @@
  * own ring. A batch of up to 128 rows is the right operand, so an expert with few rows wastes
  * little. One more group of warps gathers it into slots that the block shares, 64 columns a step.
  *
- * Numerics: an output is one fp32 sum of fp16 products, in operand order. */
+ * Numerics: an output is one fp32 sum of fp16 products, in operand order, for each split. */
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/tile_ring.cuh"
 #include "backend/cuda/tiles.cuh"
@@ -193,7 +193,8 @@ __device__ void store_sums(const batch_sums &sums, int rows, bool interleaved,
         });
     else
         for_each_row(sums, rows, call.out_scale, [&](size_t row, float first, float second) {
-            float *out = call.out + row * call.out_stride + part.first_row + upper;
+            float *out = call.out + (row + blockIdx.z * call.rows) * call.out_stride +
+                         part.first_row + upper;
             if (upper < part.rows) out[0] = first;
             if (upper + HALF_ROWS < part.rows) out[HALF_ROWS] = second;
         });
@@ -236,8 +237,10 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     sl_batch batch = find_batch(call, plan.batch);
     if (batch.count == 0) return;
     int block = call.batches ? blockIdx.x : blockIdx.y, warp = uniform_warp_index();
-    int tile_warps = plan.groups * GROUP_WARPS,
-        steps = part.column_tiles * (Tile::COLUMNS / SL_STEP_COLUMNS);
+    constexpr int SPAN_TILES = SL_SPAN_COLUMNS / Tile::COLUMNS;
+    int tile_warps = plan.groups * GROUP_WARPS, all_spans = part.column_tiles / SPAN_TILES;
+    int first_span = blockIdx.z * all_spans / gridDim.z,
+        spans = (blockIdx.z + 1) * all_spans / gridDim.z - first_span;
     auto tiles_from = [&](int n) {
         return part.row_tiles - (block * tile_warps + n) * plan.rounds;
     };
@@ -249,29 +252,30 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     /* Shared memory: the header, the slots of inputs, and the rings. */
     auto *rings = reinterpret_cast<unsigned char *>(&header() + 1) +
                   plan.slots * plan.batch / BLOCK * sizeof(input_rows);
-    tiles += size_t(first_tile) * part.column_tiles;
+    tiles += size_t(first_tile) * part.column_tiles + first_span * SPAN_TILES;
     strided_ring<1> ring(
         {reinterpret_cast<const unsigned char *>(tiles) + batch.expert * work.expert_bytes,
-         row_tiles * part.column_tiles},
+         row_tiles * spans * SPAN_TILES},
         sizeof(Tile), min(plan.ring_bytes / int(sizeof(Tile)), SL_RING_MAX_STAGES),
         rings + warp * plan.ring_bytes, header().rings[warp]);
     if (threadIdx.x < plan.slots) {
         header().filled[threadIdx.x].initialize(WARP);
         header().emptied[threadIdx.x].initialize(busy_warps);
     }
-    list_rows(batch, call, steps);
+    list_rows(batch, call, all_spans * SPAN_STEPS);
     __syncthreads();
     if (work.first) wait_for_inputs();
     let_next_launch_start();
 
     input_slots inputs(plan);
-    if (warp >= tile_warps) inputs.fill(call.in, batch.count, steps, warp - tile_warps);
+    if (warp >= tile_warps)
+        inputs.fill(call.in + first_span * SL_SPAN_COLUMNS, batch.count, spans * SPAN_STEPS,
+                    warp - tile_warps);
     if (warp >= busy_warps) return;
     for (int round = 0; round < plan.rounds; round++) {
         batch_sums sums = {};
         multiply_row_tile<Tile>(sums, ring, round < row_tiles, inputs,
-                                SL_DIVIDE_UP(batch.count, BLOCK), steps / SPAN_STEPS,
-                                call.weight_scale);
+                                SL_DIVIDE_UP(batch.count, BLOCK), spans, call.weight_scale);
         if (round < row_tiles)
             store_sums(sums, batch.count, work.interleaved, part, first_tile + round, call);
     }
@@ -288,10 +292,10 @@ cudaError_t sl_cuda_fused(const sl_tiled_matrix *matrix, const sl_fused_plan *pl
     for (int i = 0; i < matrix->part_count && !error; i++) {
         const sl_tiled_part &part = matrix->parts[i];
         int blocks = sl_fused_blocks(plan, &part);
-        launch_shape shape{call->batches ? dim3(blocks, call->rows)
-                                         : dim3(SL_DIVIDE_UP(call->rows, plan->batch), blocks),
-                           (plan->groups + 1) * GROUP_WARPS * WARP, size_t(plan->shared_bytes),
-                           stream, true};
+        launch_shape shape{
+            call->batches ? dim3(blocks, call->rows)
+                          : dim3(SL_DIVIDE_UP(call->rows, plan->batch), blocks, plan->splits),
+            (plan->groups + 1) * GROUP_WARPS * WARP, size_t(plan->shared_bytes), stream, true};
         error = with_tiles(part.type, matrix->tiles + part.offset, [&](auto *tiles) {
             return launch(fused_kernel<tile_of<decltype(tiles)>>, shape, tiles,
                           part_work{part, matrix->bytes, matrix->interleaved, i == 0}, *plan,

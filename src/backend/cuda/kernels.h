@@ -66,8 +66,8 @@ typedef struct {
 } sl_batch;
 
 /* out = out_scale * (weight_scale * matrix) * in, from the tiles. An interleaved matrix gives half
- * as many outputs: silu(gate) * up. The sums are those of an fp16 product with the expanded matrix.
- */
+ * as many outputs: silu(gate) * up. The sums are those of an fp16 product with the expanded matrix,
+ * unless the plan splits them: `out` then has all the rows of one split, and then of the next. */
 typedef struct {
     int rows; /* or with experts, the length of `batches` */
     const uint16_t *in;
@@ -137,11 +137,13 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
 
 enum { SL_CUDA_MAX_COLUMNS = 32768 };
 
-/* x += addend_scales[row] * addend, then out = scale * rms(x; norm). Either half may be NULL. */
+/* x += addend_scales[row] * each addend, then with a norm out = scale * rms(x; norm). */
 typedef struct {
     int rows, columns;
     float *x;
-    const float *addend, *addend_scales, *norm;
+    bool replaces; /* x starts from zero */
+    int addend_count;
+    const float *addends, *addend_scales, *norm; /* the first is [addend_count][rows][columns] */
     float epsilon, scale;
     uint16_t *out;
 } sl_normalize;

@@ -105,7 +105,8 @@ static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits
     int widest_input = SL_MAX(SL_MAX(shape->hidden, shape->ffn), most_mixed(shape));
     TAKE(buffers->frequencies, shape->attention.rotary_width / 2);
     TAKE(buffers->x, rows * shape->hidden);
-    TAKE(buffers->projected, rows * SL_MAX(most_projected(shape), shape->hidden));
+    buffers->projected_values = rows * SL_MAX(most_projected(shape), shape->hidden);
+    TAKE(buffers->projected, buffers->projected_values);
     TAKE(buffers->mixed, rows * most_mixed(shape));
     TAKE(buffers->row_scales, rows);
     TAKE(buffers->operand, rows * sl_padded_columns(widest_input));

@@ -32,6 +32,7 @@ typedef struct {
 
     /* Rows of a pass. `projected` receives every matrix product but those added to x directly. */
     float *x, *projected, *mixed, *row_scales;
+    size_t projected_values;
     float *convolved; /* for an unfused mixer */
     uint16_t *operand;
     /* Holds in turn a file's bytes, a matrix in fp16, a mixer's workspace and the experts'. */

@@ -62,7 +62,7 @@ bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass) {
     sl_cuda *cuda = (sl_cuda *)backend;
     cuda->pass = pass;
     cuda->failure.status = SLUICE_OK;
-    cuda->addend_waits = false;
+    cuda->addends = 0;
     cuda->head_count = 0;
     sl_cuda_note(cuda, cudaSetDevice(cuda->device));
     for (int i = 0; i < pass->run_count; i++) send_page_table(cuda, &pass->runs[i]);

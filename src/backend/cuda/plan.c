@@ -186,22 +186,32 @@ static bool fit_fused(sl_fused_plan *plan, const sl_tiled_matrix *matrix, int ro
     return true;
 }
 
-/* Cycles that a multiprocessor spends on a step, fitted to an H100. */
-static int step_cycles(const sl_fused_plan *plan) {
-    enum { WAITING = 280, UNPACKING = 185, PER_ROW = 2 };
-    return WAITING + plan->groups * (UNPACKING + PER_ROW * plan->batch);
+/* The cycles that a product takes, fitted to an H100. */
+static int64_t fused_cycles(const sl_fused_plan *plan, const sl_tiled_matrix *matrix, int rows,
+                            const sl_gpu_traits *gpu) {
+    enum { WAITING = 280, UNPACKING = 185, PER_ROW = 2, STARTING = 3000, SUMS_A_CYCLE = 300 };
+    int step = WAITING + plan->groups * (UNPACKING + PER_ROW * plan->batch);
+    int spans = SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS);
+    int64_t steps =
+        (int64_t)SL_DIVIDE_UP(spans, plan->splits) * (SL_SPAN_COLUMNS / SL_STEP_COLUMNS);
+    int blocks = plan->blocks * plan->splits * SL_DIVIDE_UP(rows, plan->batch);
+    return SL_DIVIDE_UP(blocks, gpu->multiprocessors) * (STARTING + steps * step) +
+           (int64_t)plan->splits * rows * matrix->rows / SUMS_A_CYCLE;
 }
 
-sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu) {
+sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
+                            const sl_gpu_traits *gpu) {
     sl_fused_plan best = {0};
     int64_t least = INT64_MAX;
+    most_splits = SL_MIN(most_splits, SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS));
     for (int groups = 1; groups <= SL_FUSED_MAX_GROUPS; groups++)
         for (int batch = SL_FUSED_MIN_BATCH; batch <= SL_FUSED_MAX_BATCH; batch *= 2) {
             sl_fused_plan plan = {.groups = groups, .batch = batch, .rounds = 1};
             if (!fit_fused(&plan, matrix, gpu->block_shared_bytes)) continue;
-            int blocks = plan.blocks * SL_DIVIDE_UP(rows, batch);
-            int64_t cost = (int64_t)SL_DIVIDE_UP(blocks, gpu->multiprocessors) * step_cycles(&plan);
-            if (cost < least) least = cost, best = plan;
+            for (plan.splits = 1; plan.splits <= most_splits; plan.splits++) {
+                int64_t cycles = fused_cycles(&plan, matrix, rows, gpu);
+                if (cycles < least) least = cycles, best = plan;
+            }
         }
     return best;
 }
@@ -217,6 +227,7 @@ int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu) {
 sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu) {
     sl_fused_plan plan = {.groups = SL_FUSED_MAX_GROUPS,
                           .batch = batch,
+                          .splits = 1,
                           .rounds =
                               SL_DIVIDE_UP(GROUPED_COLUMNS, sl_padded_columns(matrix->columns))};
     while (!fit_fused(&plan, matrix, gpu->block_shared_bytes) && plan.groups > 1) plan.groups--;

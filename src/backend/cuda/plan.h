@@ -1,4 +1,5 @@
-/* How each product is shared among blocks: host arithmetic only. No choice changes a result. */
+/* How each product is shared among blocks: host arithmetic only. No choice changes a result, except
+ * for the splits of a fused product. */
 #ifndef SL_BACKEND_CUDA_PLAN_H
 #define SL_BACKEND_CUDA_PLAN_H
 
@@ -101,6 +102,7 @@ enum {
     SL_FUSED_MIN_BATCH = 32,
     SL_FUSED_MAX_BATCH = 128,
     SL_FUSED_MAX_SLOTS = 8,
+    SL_FUSED_MAX_SPLITS = 8,
     SL_FUSED_HEADER_BYTES = 2048
 };
 
@@ -109,7 +111,8 @@ typedef struct {
     int groups; /* of four warps that multiply */
     int batch;  /* the most rows in one */
     int rounds;
-    int slots;      /* for steps of inputs */
+    int splits; /* of the columns, each with blocks and sums of its own; 1 with several rounds */
+    int slots;  /* for steps of inputs */
     int ring_bytes; /* for each warp's tiles */
     int blocks;     /* for one batch */
     int shared_bytes;
@@ -119,7 +122,9 @@ static inline int sl_fused_blocks(const sl_fused_plan *plan, const sl_tiled_part
     return SL_DIVIDE_UP(part->row_tiles, plan->groups * SL_FUSED_GROUP_WARPS * plan->rounds);
 }
 
-sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, const sl_gpu_traits *gpu);
+/* A matrix with few outputs fills the GPU only when its sums are split. Every split has a span. */
+sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
+                            const sl_gpu_traits *gpu);
 
 /* The batch size for experts that have `pairs` rows among them, and a plan that keeps to it. */
 int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu);

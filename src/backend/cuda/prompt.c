@@ -14,7 +14,8 @@ float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm) {
     sl_normalize call = {.rows = cuda->pass->rows,
                          .columns = cuda->shape.hidden,
                          .x = cuda->buffers.x,
-                         .addend = cuda->addend_waits ? cuda->buffers.projected : NULL,
+                         .addend_count = cuda->addends,
+                         .addends = cuda->buffers.projected,
                          .addend_scales = cuda->buffers.row_scales,
                          .epsilon = cuda->shape.norm_epsilon,
                          .out = cuda->buffers.operand};
@@ -24,7 +25,7 @@ float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm) {
                                       sqrtf((float)cuda->shape.hidden));
     }
     sl_cuda_note(cuda, sl_cuda_normalize(&call, cuda->stream));
-    cuda->addend_waits = false;
+    cuda->addends = 0;
     return call.scale;
 }
 
@@ -35,6 +36,13 @@ sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, flo
                       .weight_scale = weight_scale,
                       .out_scale = 1 / (weight_scale * operand_scale),
                       .out_stride = sl_product_stride(matrix->rows)};
+}
+
+int sl_prompt_run_fused(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call,
+                        int most_splits) {
+    sl_fused_plan plan = sl_plan_fused(matrix, call->rows, most_splits, &cuda->gpu);
+    sl_cuda_note(cuda, sl_cuda_fused(matrix, &plan, call, cuda->stream));
+    return plan.splits;
 }
 
 static void multiply_expanded(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call) {
@@ -52,16 +60,29 @@ static void multiply_expanded(sl_cuda *cuda, const sl_tiled_matrix *matrix, cons
         (void)sl_blas_multiply(cuda->blas, &product, &cuda->failure);
 }
 
-bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
+static bool is_short(const sl_cuda *cuda) {
+    return cuda->pass->rows <= SL_FUSED_MOST_ROWS;
+}
+
+/* Into `projected`. Returns how many splits it made. */
+static int multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale,
+                    int most_splits) {
     sl_fused call = sl_prompt_fused(cuda, matrix, operand_scale);
     call.out = cuda->buffers.projected;
-    if (call.rows > SL_FUSED_MOST_ROWS) {
-        multiply_expanded(cuda, matrix, &call);
-        return false;
-    }
-    sl_fused_plan plan = sl_plan_fused(matrix, call.rows, &cuda->gpu);
-    sl_cuda_note(cuda, sl_cuda_fused(matrix, &plan, &call, cuda->stream));
-    return matrix->interleaved;
+    if (is_short(cuda)) return sl_prompt_run_fused(cuda, matrix, &call, most_splits);
+    multiply_expanded(cuda, matrix, &call);
+    return 1;
+}
+
+bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
+    (void)multiply(cuda, matrix, operand_scale, 1);
+    return is_short(cuda) && matrix->interleaved;
+}
+
+/* The best number of splits depends on the length of the pass, and so then do the bits. */
+static int most_splits(const sl_cuda *cuda) {
+    size_t fitting = cuda->buffers.projected_values / cuda->pass->rows / cuda->shape.hidden;
+    return cuda->deterministic ? 1 : (int)SL_MIN(fitting, SL_FUSED_MAX_SPLITS);
 }
 
 void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input) {
@@ -69,8 +90,8 @@ void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input
     input.out = cuda->buffers.operand;
     input.scales = cuda->buffers.row_scales;
     sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
-    (void)sl_prompt_multiply(cuda, matrix, 1);
-    cuda->addend_waits = true; /* the next norm reads x anyway, and adds it then */
+    /* The next norm reads x anyway, and adds the product then. */
+    cuda->addends = multiply(cuda, matrix, 1, most_splits(cuda));
 }
 
 void sl_prompt_feed_forward(sl_cuda *cuda, const sl_tiled_matrix *gate_up,

@@ -13,6 +13,10 @@ float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm);
 /* A fused product of the operand, for the caller to say where its results go. */
 sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale);
 
+/* Plans and launches one. Returns how many splits it made. */
+int sl_prompt_run_fused(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call,
+                        int most_splits);
+
 /* projected = matrix * operand / operand_scale. True when that has been through SwiGLU already. */
 bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale);
 

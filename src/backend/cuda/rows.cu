@@ -28,14 +28,18 @@ __device__ void for_each_quad(int columns, Visit visit) {
     }
 }
 
-/* Writes the block's row of an operand, padding included. */
+/* Writes the block's row of an operand, padding included. Neighbouring lanes trade a pair, so that
+ * every store fills whole sectors. */
 __device__ void store_operand(uint16_t *out, int columns, const float4 (&x)[QUADS_HELD]) {
     int padded = sl_padded_columns(columns);
-    auto *pairs = reinterpret_cast<uint32_t *>(out + size_t(blockIdx.x) * padded);
+    bool odd = threadIdx.x % 2;
+    out += size_t(blockIdx.x) * padded;
     for_each_quad(padded, [&](int i, int column) {
         uint2 halves = pack_halves(x[i]);
-        pairs[sl_operand_place(column) / 2] = halves.x;
-        pairs[sl_operand_place(column + 2) / 2] = halves.y;
+        uint32_t traded = __shfl_xor_sync(ALL_LANES, odd ? halves.x : halves.y, 1);
+        int place = odd ? sl_operand_place(column + 2) - 2 : sl_operand_place(column);
+        *reinterpret_cast<uint2 *>(out + place) =
+            odd ? uint2{traded, halves.y} : uint2{halves.x, traded};
     });
 }
 
@@ -44,12 +48,17 @@ __global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normali
     size_t row = size_t(blockIdx.x) * call.columns;
     float4 x[QUADS_HELD] = {};
     wait_for_inputs();
-    for_each_quad(call.columns, [&](int i, int column) { x[i] = load4(call.x + row + column); });
-    if (call.addend) {
+    if (!call.replaces)
+        for_each_quad(call.columns,
+                      [&](int i, int column) { x[i] = load4(call.x + row + column); });
+    if (call.addend_count) {
         float scale = __ldcg(call.addend_scales + blockIdx.x);
-        for_each_quad(call.columns, [&](int i, int column) {
-            x[i] = multiply_add(load4(call.addend + row + column), scale, x[i]);
-        });
+        const float *addend = call.addends + row;
+#pragma unroll 1
+        for (int n = 0; n < call.addend_count; n++, addend += size_t(call.rows) * call.columns)
+            for_each_quad(call.columns, [&](int i, int column) {
+                x[i] = multiply_add(load4(addend + column), scale, x[i]);
+            });
         for_each_quad(call.columns,
                       [&](int i, int column) { store4(call.x + row + column, x[i]); });
     }

@@ -143,7 +143,7 @@ void sl_cuda_stage_head(sl_backend *backend, const sl_vector *norm, const sl_mat
                         int first, int count) {
     sl_cuda *cuda = (sl_cuda *)backend;
     const sl_cuda_buffers *buffers = &cuda->buffers;
-    if (cuda->addend_waits) (void)sl_prompt_normalize(cuda, NULL);
+    if (cuda->addends) (void)sl_prompt_normalize(cuda, NULL);
     sl_matvec call = normalized_matvec(cuda, norm);
     call.rows = cuda->head_count = count;
     call.in_rows = cuda->arrays.output_rows + first;

@@ -32,6 +32,7 @@ typedef struct {
     sl_shape shape;
     sl_limits limits;
     sl_gdn_options gdn;
+    bool deterministic;
     int device;
     sl_gpu_traits gpu;
     cudaStream_t stream;
@@ -53,7 +54,7 @@ typedef struct {
     const sl_pass *pass;
     sl_pass_arrays arrays;
     int page_count, head_count;
-    bool addend_waits;     /* x still lacks row_scales * projected */
+    int addends;           /* x still lacks row_scales times so many in `projected` */
     float projected_bound; /* no output of the latest `project` is larger */
     sluice_error failure;  /* the first of the pass */
 } sl_cuda;

@@ -1,4 +1,4 @@
-/* The fused product of prompt rows: it agrees with float64, and no plan changes a bit. */
+/* The fused product of prompt rows: it agrees with float64, and only splits change a bit. */
 #include "matrix.h"
 
 #define PRODUCT_BOUND 6e-4 /* weights rounded to fp16 */
@@ -48,7 +48,8 @@ static double *wanted_product(const matrix *m, const operand *in) {
 }
 
 static float *product(const matrix *m, const operand *in, sl_fused_plan plan) {
-    size_t bytes = sizeof(float) * in->rows * outputs_of(m);
+    int count = in->rows * outputs_of(m);
+    size_t bytes = sizeof(float) * plan.splits * count;
     sl_fused call = {.rows = in->rows,
                      .in = in->halves,
                      .weight_scale = WEIGHT_SCALE,
@@ -58,6 +59,17 @@ static float *product(const matrix *m, const operand *in, sl_fused_plan plan) {
     assert_cuda(sl_cuda_fused(&m->tiled, &plan, &call, NULL));
     float *out = from_device(call.out, bytes);
     device_free(call.out);
+    for (int i = count; i < plan.splits * count; i++) out[i % count] += out[i];
+    return out;
+}
+
+static float *checked_product(const matrix *m, const operand *in, sl_fused_plan plan,
+                              const double *wanted) {
+    float *out = product(m, in, plan);
+    double error = relative_error(out, wanted, in->rows * outputs_of(m));
+    if (!(error <= PRODUCT_BOUND))
+        fail_msg("%s, %d rows, %d splits: error %g", sl_types[m->tiled.parts->type].name, in->rows,
+                 plan.splits, error);
     return out;
 }
 
@@ -67,14 +79,14 @@ static void check_product(const matrix *m, int rows) {
     assert_cuda(cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
     sl_gpu_traits own = {1, room, room, 0};
     const sl_fused_plan plans[] = {
-        sl_plan_fused(&m->tiled, rows, &SMALL_GPU), sl_plan_fused(&m->tiled, rows, &own),
+        sl_plan_fused(&m->tiled, rows, 1, &SMALL_GPU), sl_plan_fused(&m->tiled, rows, 1, &own),
         sl_plan_grouped(&m->tiled, SL_FUSED_MIN_BATCH, &SMALL_GPU),
         sl_plan_grouped(&m->tiled, sl_expert_batch(SL_FUSED_MAX_BATCH, 1, &own), &own)};
     double *wanted = wanted_product(m, &in);
-    float *first = product(m, &in, sl_plan_fused(&m->tiled, rows, &LARGE_GPU));
-    double error = relative_error(first, wanted, count);
-    if (!(error <= PRODUCT_BOUND))
-        fail_msg("%s, %d rows: error %g", sl_types[m->tiled.parts->type].name, rows, error);
+    sl_fused_plan plan = sl_plan_fused(&m->tiled, rows, 1, &LARGE_GPU);
+    float *first = checked_product(m, &in, plan, wanted);
+    int spans = m->tiled.interleaved ? 1 : SL_DIVIDE_UP(m->tiled.columns, SL_SPAN_COLUMNS);
+    while (++plan.splits <= spans) free(checked_product(m, &in, plan, wanted));
     for (size_t i = 0; i < SL_COUNT(plans); i++) {
         float *other = product(m, &in, plans[i]);
         assert_int_equal(memcmp(first, other, count * sizeof *other), 0);

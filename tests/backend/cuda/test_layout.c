@@ -136,7 +136,7 @@ static void check_experts(const sl_gpu_traits *gpu) {
                 assert_true(sl_plan_experts(&plan, rows, shapes[i].used, gpu));
                 int batch = sl_expert_batch(rows * shapes[i].used, shapes[i].experts, gpu);
                 check_fused(&down, sl_plan_grouped(&down, batch, gpu), gpu);
-                check_fused(&gate_up, sl_plan_fused(&gate_up, rows, gpu), gpu);
+                check_fused(&gate_up, sl_plan_fused(&gate_up, rows, SL_FUSED_MAX_SPLITS, gpu), gpu);
             }
         }
 }
@@ -147,6 +147,18 @@ static void experts_and_fused_products_fit_the_card(void **unused) {
     check_experts(&RTX_3090);
 }
 
+static void only_narrow_products_of_few_rows_are_split(void **unused) {
+    (void)unused;
+    sl_stack narrow = {.count = 1, .parts = {{.type = SL_Q4_K, .rows = 4096, .columns = 12288}}};
+    sl_stack one_span = {.count = 1, .parts = {{.type = SL_Q4_K, .rows = 256, .columns = 256}}};
+    sl_tiled_matrix down = sl_tile_layout(&narrow), small = sl_tile_layout(&one_span);
+    assert_in_range(sl_plan_fused(&down, 128, SL_FUSED_MAX_SPLITS, &H100).splits, 2,
+                    SL_FUSED_MAX_SPLITS);
+    assert_int_equal(sl_plan_fused(&down, 128, 1, &H100).splits, 1);
+    assert_int_equal(sl_plan_fused(&down, 768, SL_FUSED_MAX_SPLITS, &H100).splits, 1);
+    assert_int_equal(sl_plan_fused(&small, 128, SL_FUSED_MAX_SPLITS, &H100).splits, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiles_are_as_large_as_the_file),
@@ -155,6 +167,7 @@ int main(void) {
         cmocka_unit_test(only_a_launch_that_fits_one_wave_is_spread),
         cmocka_unit_test(operand_order_permutes_each_span),
         cmocka_unit_test(experts_and_fused_products_fit_the_card),
+        cmocka_unit_test(only_narrow_products_of_few_rows_are_split),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
