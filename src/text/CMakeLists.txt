@@ -1,4 +1,4 @@
-pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8 libutf8proc libxxhash)
 
 add_library(sluice_text STATIC
   added.c bpe.c chat.c chat_choice.c chat_tools.c json_call.c json_number.c json_text.c lookahead.c

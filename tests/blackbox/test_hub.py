@@ -302,9 +302,9 @@ def test_the_cached_copy_serves_when_the_hub_does_not(fetch, hub, weights, troub
     hub.listing = b"<html>Sign in to this network</html>"
     for quant in ("Q4_K_M", "Q8_0"):
         assert "Using the cached copy" in fetch(f"{REPO}:{quant}").stderr
-    started = time.monotonic()
+    hub.requests.clear()
     assert_refused(fetch(f"{REPO}:Q6_K", check=False), REPO)
-    assert time.monotonic() - started < 5
+    assert len(hub.requests) == (trouble != "down")  # it does not wait and try again
 
 
 def test_an_unknown_repository(fetch, tmp_path):

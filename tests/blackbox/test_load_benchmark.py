@@ -1,6 +1,7 @@
 """bench/serve.py: its arithmetic on replies with known times, and its client on a mock and on
 the real server."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -11,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from servebench import cases
-from servebench.client import Reply
+from servebench.client import Client, Reply
+from servebench.prompts import Prompts
 from serving import HOST, serve
 
 BENCHMARK = Path(__file__).parents[2] / "bench/serve.py"
-NEEDED_EVENTS_PER_SECOND = 6000
+MOST_LINES_PER_EVENT = 100
 
 
 def benchmark(url, folder, *options):
@@ -77,10 +79,30 @@ def test_sizes_and_counts_come_from_usage(mock, tmp_path):
     assert "not reported" in result.stdout
 
 
-def test_the_client_keeps_up(mock, tmp_path):
-    options = "--model", "m", "--streams", 4, "--reply-tokens", 3000, "--cases", "throughput"
-    (row,) = benchmark(mock, tmp_path, *options)[1]["throughput"]
-    assert row["overall_tokens_per_second"] / row["client_cpu_share"] > NEEDED_EVENTS_PER_SECOND
+def lines_run_by(coroutine):
+    """Lines of Python, in this thread alone: the mock's are not counted."""
+    lines = 0
+
+    def count(_frame, event, _argument):
+        nonlocal lines
+        lines += event == "line"
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        asyncio.run(coroutine)
+    finally:
+        sys.settrace(before)
+    return lines
+
+
+def test_the_client_does_little_for_each_event(mock):
+    """One thread serves all streams, so a busy client would measure itself."""
+    client, streams, tokens = Client(mock, None, {}), 4, 3000
+    prompts = asyncio.run(Prompts.measure(client))
+    lines = lines_run_by(cases.throughput(client, prompts, streams, 512, tokens))
+    assert 1 < lines / (streams * tokens) < MOST_LINES_PER_EVENT
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 
 import numpy as np
 import pytest
@@ -95,14 +94,14 @@ def test_normalization_of_random_marks_and_jamo(ids_of, model, reference):
     "unit", ["a", " ", "\n", "!", "7", "水", "\0", " \n", "\u0301\u0323", "<|"]
 )
 def test_long_runs(ids_of, model, reference, unit):
+    """Quadratic work on the longer run is over 10^11 steps, which fails as a hang does."""
+
     def run_of(size):
         return "x" + unit * (size // len(unit.encode())) + "x"
 
     assert_same_ids(ids_of(model, run_of(50_000)), reference, run_of(50_000))
-    started = time.monotonic()
-    ids = ids_of(model, run_of(MEGABYTE))
-    assert time.monotonic() - started < 30  # quadratic work would take many minutes
-    assert reference.decode(ids) == reference.normalizer.normalize_str(run_of(MEGABYTE))
+    ids = ids_of(model, run_of(2 * MEGABYTE))
+    assert reference.decode(ids) == reference.normalizer.normalize_str(run_of(2 * MEGABYTE))
 
 
 def test_empty_text(ids_of, model):

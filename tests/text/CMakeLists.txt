@@ -7,3 +7,14 @@ foreach(name chat reply)
   sluice_test(text_${name} SOURCES test_${name}.c chat_support.c
               LIBRARIES sluice_text test_drafts Threads::Threads)
 endforeach()
+
+# src/text once more, counting its own work. See test_reply_work.c.
+get_target_property(text_sources sluice_text SOURCES)
+list(TRANSFORM text_sources PREPEND ${PROJECT_SOURCE_DIR}/src/text/)
+add_library(counted_text STATIC ${text_sources})
+target_compile_options(counted_text PRIVATE
+  -O0 -fsanitize-coverage=trace-pc -fno-builtin -U_FORTIFY_SOURCE)
+target_link_libraries(counted_text PUBLIC $<TARGET_PROPERTY:sluice_text,LINK_LIBRARIES>)
+target_link_options(counted_text INTERFACE LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memmem)
+sluice_test(text_reply_work SOURCES test_reply_work.c chat_support.c
+            LIBRARIES counted_text test_drafts)

@@ -1,6 +1,4 @@
 /* The reply parser, on what models write and on noise. */
-#include <time.h>
-
 #include "text/chat_support.h"
 #include "text/reply_reader.h"
 
@@ -346,44 +344,6 @@ static void noise_reads_the_same_however_it_is_cut(void **state) {
     json_decref(tools);
 }
 
-/* Of the processor's time, which other programs do not add to. */
-static double seconds_to_parse(const json_t *tools, const char *start, const char *repeated,
-                               size_t size) {
-    sl_buffer text = text_bytes(start);
-    while (text.size < size) sl_buffer_append_text(&text, repeated);
-    sl_tokens tokens = tokens_of(chat_tokenizer, sl_string_of_buffer(&text));
-    clock_t before = clock();
-    parsed reply = parse_tokens(
-        (sl_reply_parser_options){chat_tokenizer, SL_OPENING_REASONING, .tools = tools}, tokens.ids,
-        tokens.count, false);
-    double seconds = (double)(clock() - before) / CLOCKS_PER_SEC;
-    parsed_free(&reply);
-    sl_tokens_free(&tokens);
-    sl_buffer_free(&text);
-    return seconds;
-}
-
-static void time_is_linear(void **state) {
-    (void)state;
-    enum { SHORT = 8192, FACTOR = 16, SLACK = 4 };
-    static const char *const runs[][2] = {
-        {"a", " "},
-        {"", "<tool_call>{"},
-        {"", OPEN("f") "<parameter=s>\n"},
-        {OPEN("f") "<parameter=s>\n", "a\n"},
-        {"</think>a", "\n"},
-        {"</think><tool_call>{", "["},
-        {"</think>" OPEN("f") "<parameter=n>\n", "1"},
-        {"</think>" OPEN("f") "<parameter=s>\n</parameter>", " "},
-        {"</think>" OPEN("f") "<parameter=", "a"},
-    };
-    json_t *tools = draft(TOOLS);
-    for (size_t i = 0; i < SL_COUNT(runs); i++)
-        assert_at_most(seconds_to_parse(tools, runs[i][0], runs[i][1], (size_t)SHORT * FACTOR),
-                       seconds_to_parse(tools, runs[i][0], runs[i][1], SHORT) * FACTOR * SLACK);
-    json_decref(tools);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reasoning_stays_out_of_the_answer),
@@ -398,7 +358,6 @@ int main(void) {
         cmocka_unit_test(values_take_the_type_of_their_schema),
         cmocka_unit_test(pieces_come_before_the_end),
         cmocka_unit_test(noise_reads_the_same_however_it_is_cut),
-        cmocka_unit_test(time_is_linear),
     };
     return cmocka_run_group_tests(tests, open_tokenizers, close_tokenizers);
 }
