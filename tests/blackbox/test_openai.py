@@ -143,6 +143,11 @@ def test_ignore_eos_goes_on_to_the_cap(chat):
     assert chat(ignore_eos=True, max_tokens=cap).usage.completion_tokens == cap
 
 
+def test_special_tokens_are_not_skipped(chat):
+    reply = chat(ignore_eos=True, max_tokens=60, skip_special_tokens=False)
+    assert content_of(reply).startswith(f"{ANSWER}<|im_end|>")
+
+
 HOT = {"temperature": 50, "top_p": 1, "top_k": -1, "max_tokens": 6}
 
 
@@ -312,7 +317,7 @@ ASKING_NOTHING = {
     "functions": [],
     "function_call": "auto",
     "typical_p": 1.0,
-    "skip_special_tokens": True,
+    "skip_special_tokens": False,
     "reasoning": {"summary": "auto"},
     "thinking_budget": -1,
     "tools": [],
@@ -354,6 +359,7 @@ UNSUPPORTED, INVALID = "unsupported_parameter", "invalid_value"
         ({"n": 2}, "n", UNSUPPORTED),
         ({"logit_bias": {"5": -100}}, "logit_bias", UNSUPPORTED),
         ({"store": True}, "store", UNSUPPORTED),
+        ({"skip_special_tokens": True}, "skip_special_tokens", UNSUPPORTED),
         ({"response_format": {"type": "json_object"}}, "response_format", UNSUPPORTED),
         ({"tools": tool(), "tool_choice": "required"}, "tool_choice", UNSUPPORTED),
         ({"tools": tool(), "tool_choice": tool()[0]}, "tool_choice", UNSUPPORTED),

@@ -129,7 +129,7 @@ const sl_parameter sl_sampling_parameters[] = {
     {"repeat_penalty", .read = read_repetition, .same_as = "repetition_penalty"},
     {"ignore_eos", .read = read_ignore_eos},
     {"typical_p", .only = {"1"}},
-    {"skip_special_tokens", .only = {"true", "false"}},
+    {"skip_special_tokens", .only = {"false"}},
     {"min_tokens", .only = {"0"}},
     {"stop_token_ids", .only = {"[]"}},
     {"include_stop_str_in_output", .only = {"false"}},
