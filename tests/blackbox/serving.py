@@ -32,6 +32,14 @@ class Response:
         return [json.loads(item) for item in data if item != "[DONE]"]
 
 
+def encode(body):
+    """The bytes of a request's body, and its headers. What is not bytes already is sent as JSON."""
+    if body is None:
+        return b"", {}
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return data, {"Content-Type": "application/json"}
+
+
 def read_response(response):
     return Response(response.status, response.headers, response.read())
 
@@ -93,15 +101,10 @@ class Server:
         return client
 
     def begin(self, method, path, body=None, headers=None):
-        """Sends a request and returns its http.client connection, for the caller to read and close.
-
-        A body that is not bytes is sent as JSON.
-        """
-        if body is not None and not isinstance(body, bytes):
-            body = json.dumps(body).encode()
-        typed = {"Content-Type": "application/json"} if body is not None else {}
+        """Sends a request and returns its http.client connection, for the caller to close."""
         connection = http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE_SECONDS)
-        connection.request(method, path, body, typed | (headers or {}))
+        data, typed = encode(body)
+        connection.request(method, path, data or None, typed | (headers or {}))
         return connection
 
     def request(self, method, path, body=None, headers=None):
@@ -149,9 +152,9 @@ def serve(program, model, *options, device="cpu", env=None):
 
 
 def request_bytes(path, body=None, headers=None, version="1.1"):
-    """A POST of `body` as JSON, or a GET without one, for tests that use a socket themselves."""
-    data = b"" if body is None else json.dumps(body).encode()
-    fields = {"Host": HOST, "Content-Length": len(data)} | (headers or {})
+    """A POST of `body`, or a GET without one, for tests that use a socket themselves."""
+    data, typed = encode(body)
+    fields = {"Host": HOST, "Content-Length": len(data)} | typed | (headers or {})
     lines = [f"{'GET' if body is None else 'POST'} {path} HTTP/{version}"]
     lines += [f"{name}: {value}" for name, value in fields.items()]
     return "\r\n".join([*lines, "", ""]).encode("latin-1") + data

@@ -9,7 +9,7 @@ import struct
 import time
 
 import bodies
-from serving import HOST, read_response
+from serving import read_response, request_bytes
 
 MAX_BODY = 1 << 20
 MAX_CONNECTIONS = 64
@@ -29,12 +29,6 @@ BROKEN_HTTP = [
     b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
     b"POST /tokenize HTTP/1.1\r\nExpect: much\r\nContent-Length: 2\r\n\r\n{}",
 ]
-
-
-def post(path, body, version="1.1"):
-    data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    head = f"POST {path} HTTP/{version}\r\nHost: {HOST}\r\nContent-Type: application/json\r\n"
-    return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
 
 
 def receive(connection, *statuses):
@@ -76,13 +70,13 @@ def check_reply(soak, body, response):
 def valid(soak, rng):
     path, body = bodies.valid(rng)
     version = "1.0" if rng.random() < 0.05 else "1.1"
-    return check_reply(soak, body, exchange(soak, post(path, body, version), OK))
+    return check_reply(soak, body, exchange(soak, request_bytes(path, body, version=version), OK))
 
 
 def kept_alive(soak, rng):
     with soak.server.connect() as connection:
         for path, body in (bodies.conversation(rng) for _ in range(3)):
-            connection.sendall(post(path, body := body | {"seed": 1}))
+            connection.sendall(request_bytes(path, body := body | {"seed": 1}))
             if check_reply(soak, body, receive(connection, OK)) == BUSY:
                 return BUSY
     return OK
@@ -94,7 +88,7 @@ def burst(soak, rng):
         sent = []
         for path, body in (bodies.hungry(rng) for _ in range(SLOTS + QUEUE + 1)):
             connection = stack.enter_context(soak.server.connect())
-            connection.sendall(post(path, body))
+            connection.sendall(request_bytes(path, body))
             sent.append((connection, body))
         statuses = [check_reply(soak, body, receive(connection, OK)) for connection, body in sent]
     return "served in part" if OK in statuses else BUSY
@@ -102,8 +96,10 @@ def burst(soak, rng):
 
 def side_route(soak, rng):
     paths = {"/health": OK, "/metrics": OK, "/v1/models": OK, "/x": 404, bodies.CHAT: 405}
-    routes = [(f"GET {path} HTTP/1.1\r\n\r\n".encode(), status) for path, status in paths.items()]
-    routes.append((post("/tokenize", {"content": bodies.text(0, 9000), "with_pieces": True}), OK))
+    routes = [(request_bytes(path), status) for path, status in paths.items()]
+    routes.append(
+        (request_bytes("/tokenize", {"content": bodies.text(0, 9000), "with_pieces": True}), OK)
+    )
     return exchange(soak, *rng.choice(routes)).status
 
 
@@ -116,7 +112,7 @@ def wrong_value(soak, rng):
             break
         node = node[key]
     node[key] = "many" if "max_" in str(key) else rng.choice(ODD_VALUES)
-    return exchange(soak, post(path, body), OK, BAD).status
+    return exchange(soak, request_bytes(path, body), OK, BAD).status
 
 
 def broken_json(soak, rng):
@@ -124,7 +120,7 @@ def broken_json(soak, rng):
     data = json.dumps(body).encode()
     at = rng.randrange(len(data))
     broken = rng.choice([data[:at], data[:at] + b"\xff" + data[at:], b'{"a":' * 5000, b"[]"])
-    response = exchange(soak, post(path, broken), BAD)
+    response = exchange(soak, request_bytes(path, broken), BAD)
     assert response.json()["error"]["message"]
     return response.status
 
@@ -135,9 +131,9 @@ def broken_http(soak, rng):
 
 def oversized(soak, rng):
     cases = [
-        (post(bodies.COMPLETION, {"prompt": [7] * bodies.CONTEXT}), BAD),
-        (post(bodies.COMPLETION, {"prompt": "q" * 50_000}), BAD),
-        (post(bodies.COMPLETION, {"prompt": "q" * MAX_BODY}), TOO_LARGE),
+        (request_bytes(bodies.COMPLETION, {"prompt": [7] * bodies.CONTEXT}), BAD),
+        (request_bytes(bodies.COMPLETION, {"prompt": "q" * 50_000}), BAD),
+        (request_bytes(bodies.COMPLETION, {"prompt": "q" * MAX_BODY}), TOO_LARGE),
         (b"GET /health HTTP/1.1\r\nX: " + b"x" * 70_000 + b"\r\n\r\n", BAD, TOO_LARGE),
     ]
     return exchange(soak, *rng.choice(cases)).status
@@ -156,7 +152,7 @@ def hang_up(connection, rng):
 
 
 def leaves_while_sending(soak, rng):
-    message = post(*bodies.valid(rng))
+    message = request_bytes(*bodies.valid(rng))
     with soak.server.connect() as connection:
         connection.sendall(message[: rng.choice([0, 30, rng.randrange(len(message))])])
         return hang_up(connection, rng)
@@ -166,7 +162,7 @@ def leaves_while_waiting(soak, rng):
     """While the request is prepared, queued, read or answered, perhaps with more sent behind it."""
     request = rng.choice([bodies.endless, bodies.hungry, bodies.conversation])(rng)
     with soak.server.connect() as connection:
-        connection.sendall(post(*request) * rng.choice([1, 1, 3]))
+        connection.sendall(request_bytes(*request) * rng.choice([1, 1, 3]))
         time.sleep(rng.choice([0, 0.001, 0.01, 0.1]) * rng.random())
         return hang_up(connection, rng)
 
@@ -174,7 +170,7 @@ def leaves_while_waiting(soak, rng):
 def leaves_while_streaming(soak, rng):
     path, body = bodies.endless(rng)
     with soak.server.connect() as connection:
-        connection.sendall(post(path, body | {"stream": True}))
+        connection.sendall(request_bytes(path, body | {"stream": True}))
         with connection.makefile("rb") as stream:
             if (status := int(stream.readline().split()[1])) == BUSY:
                 return BUSY
@@ -185,7 +181,7 @@ def leaves_while_streaming(soak, rng):
 
 def falls_silent(soak, rng):
     with soak.server.connect() as connection:
-        connection.sendall(post(*bodies.valid(rng))[: rng.choice([0, 30, 120])])
+        connection.sendall(request_bytes(*bodies.valid(rng))[: rng.choice([0, 30, 120])])
         while connection.recv(MAX_BODY):
             pass
     return "dropped"
