@@ -4,10 +4,9 @@
 #include "cli/output.h"
 
 #include "base/sizes.h"
+#include "server/openai/messages.h"
 #include "text/slice.h"
 #include "text/tools.h"
-
-#include <stdlib.h>
 
 static const char STANDARD_INPUT[] = "-";
 
@@ -43,70 +42,16 @@ static sluice_status tokenize_text(const sl_tokenizer *tokenizer, sl_prompt *pro
     return sl_print_result(sl_json_of_tokens(prompt->tokens.ids, prompt->tokens.count), error);
 }
 
-static sluice_status read_calls(json_t *array, size_t index, sl_message *message,
-                                sluice_error *error) {
-    if (message->role != SL_ROLE_ASSISTANT || !json_is_array(array))
-        return sl_fail(error, SLUICE_ERR_FORMAT,
-                       "the tool_calls of message %zu must be an array, and an assistant's",
-                       index + 1);
-    sl_tool_call *calls = calloc(json_array_size(array) + 1, sizeof *calls);
-    if (!calls) return sl_out_of_memory(error);
-    message->calls = calls;
-    message->call_count = json_array_size(array);
-    for (size_t i = 0; i < message->call_count; i++) {
-        sl_string *name = &calls[i].name, *arguments = &calls[i].arguments;
-        if (json_unpack(json_array_get(array, i), "{s:{s:s%, s:s%}}", "function", "name",
-                        &name->data, &name->size, "arguments", &arguments->data,
-                        &arguments->size) != 0)
-            return sl_fail(
-                error, SLUICE_ERR_FORMAT,
-                "call %zu in message %zu needs the strings function.name and function.arguments",
-                i + 1, index + 1);
-    }
-    return SLUICE_OK;
-}
-
-static bool is_text_or_absent(const json_t *json) {
-    return !json || json_is_null(json) || json_is_string(json);
-}
-
-/* A member that is not understood is refused, since the prompt would silently lack it. */
-static sluice_status read_message(json_t *json, size_t index, sl_message *message,
-                                  sluice_error *error) {
-    const char *role = NULL;
-    json_t *content = NULL, *reasoning = NULL, *calls = NULL, *call_id = NULL;
-    json_error_t why;
-    if (json_unpack_ex(json, &why, JSON_STRICT, "{s:s, s:o, s?o, s?o, s?o}", "role", &role,
-                       "content", &content, "reasoning_content", &reasoning, "tool_calls", &calls,
-                       "tool_call_id", &call_id) != 0)
-        return sl_fail(error, SLUICE_ERR_FORMAT,
-                       "message %zu must have a role, content and at most reasoning_content, "
-                       "tool_calls and tool_call_id (%s)",
-                       index + 1, why.text);
-    if (!is_text_or_absent(content) || !is_text_or_absent(reasoning))
-        return sl_fail(error, SLUICE_ERR_FORMAT, "the content of message %zu is not a string",
-                       index + 1);
-    message->content = sl_string_of_json(content);
-    if (json_is_string(reasoning)) message->reasoning = sl_string_of_json(reasoning);
-    if (!sl_role_of_name(sl_string_of(role), &message->role))
-        return sl_fail(error, SLUICE_ERR_FORMAT,
-                       "message %zu has the role '%s'; it must be " SL_ROLE_NAMES, index + 1, role);
-    return calls ? read_calls(calls, index, message, error) : SLUICE_OK;
-}
-
-static sluice_status render(const sl_chat *chat, sl_conversation conversation, const json_t *array,
+/* The messages are read as the server reads a request's, so this is the prompt that it makes. */
+static sluice_status render(const sl_chat *chat, sl_conversation conversation, json_t *array,
                             sl_prompt *prompt, sluice_error *error) {
-    size_t count = json_array_size(array);
-    sl_message *messages = calloc(count + 1, sizeof *messages);
-    if (!messages) return sl_out_of_memory(error);
-    sluice_status status = SLUICE_OK;
-    for (size_t i = 0; i < count && status == SLUICE_OK; i++)
-        status = read_message(json_array_get(array, i), i, &messages[i], error);
-    conversation.messages = messages;
-    conversation.message_count = count;
-    if (status == SLUICE_OK) status = sl_chat_render(chat, &conversation, prompt, error);
-    for (size_t i = 0; i < count; i++) free((void *)messages[i].calls);
-    free(messages);
+    sl_request request = {.conversation = conversation};
+    sl_openai_extras extras = {0};
+    sl_reading reading = {.request = &request, .extras = &extras};
+    sl_field body = {0}, messages = {.json = array, .parent = &body, .name = "messages"};
+    sluice_status status = sl_read_messages(&reading, &messages, error);
+    if (status == SLUICE_OK) status = sl_chat_render(chat, &request.conversation, prompt, error);
+    sl_openai_extras_free(&extras);
     return sl_blame_file(STANDARD_INPUT, status, error);
 }
 

@@ -185,16 +185,16 @@ def test_a_bad_input_file_is_named(refused, tiny_model, tmp_path, command, conte
 @pytest.mark.parametrize(
     ("message", "words"),
     [
-        ({"role": "wizard", "content": "hi"}, "'wizard'"),
-        ({"role": "user", "content": ["hi"]}, "not a string"),
-        ({"role": "user", "content": "hi", "tool_calls": []}, "tool_calls"),
-        ("hi", "must have a role"),
+        ({"role": "wizard", "content": "hi"}, ".role' must be"),
+        ({"role": "user", "content": ["hi"]}, ".content[0]' must be an object"),
+        ({"role": "user", "contnet": "hi"}, ".content' is"),
+        ({"role": "user", "content": "hi", "tool_calls": [{}]}, ".tool_calls' belongs only"),
+        ("hi", "' must be an object"),
     ],
 )
 def test_a_bad_message_is_named(refused, tiny_model, message, words):
     line = refused("tokenize", tiny_model, "--chat", stdin=json.dumps([message]))
-    assert "message 1" in line
-    assert words in line
+    assert f"'messages[0]{words}" in line
 
 
 def test_saving_logits_never_destroys_an_input(refused, tiny_model, tmp_path):

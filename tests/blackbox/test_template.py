@@ -281,7 +281,7 @@ def test_arguments_that_are_no_object_are_shown_as_they_are(prompt_of, model_wit
     ("calls", "tools", "options", "words"),
     [
         ([call("", "{}")], [], [], "call 1 in message 2 has no name"),
-        ([{}], [], [], "call 1 in message 2 needs"),
+        ([{}], [], [], "'messages[1].tool_calls[0].function' is"),
         ([], [tool("f"), tool("a>b")], [], "tools.json: tool 2"),
         ([], [tool("f", deep=json.loads("[" * 300 + "]" * 300))], [], "tool 1 is nested"),
         ([], [], ["--reasoning-effort", "most"], "'most'"),
@@ -344,9 +344,15 @@ def test_where_a_folder_keeps_its_template(prompt_of, tmp_path, reference):
     assert ending({"chat_template": QWEN3}) == NO_THOUGHTS
 
 
+def test_messages_are_read_as_the_server_reads_them(prompt_of, model_with):
+    parts = [{"type": "text", "text": "H"}, {"type": "text", "text": "i"}]
+    model = model_with(QWEN35)
+    assert prompt_of(model, [user(parts)]) == prompt_of(model, [user("Hi")])
+
+
 def test_an_empty_conversation_is_refused(sluice, model_with):
     done = sluice("tokenize", model_with(QWEN35), "--chat", stdin="[]", check=False)
-    assert_refused(done, "no messages")
+    assert_refused(done, "'messages' is empty")
 
 
 def random_content(rng):
