@@ -10,8 +10,7 @@
 
 enum {
     PASS_ROWS = 512, /* so that each of hundreds of experts still meets several rows */
-    MAX_THREADS = 1024,
-    MAX_SAMPLERS = 16 /* threads that sample at once, each with a vocabulary's worth of scratch */
+    MAX_THREADS = 1024
 };
 
 static sluice_status choose_set(const sl_device *device, sl_simd_set *set, sluice_error *error) {
@@ -46,11 +45,6 @@ static sluice_status choose_team(const sl_device *device, sl_cpu_team *team, slu
     return SLUICE_OK;
 }
 
-/* Rounding activations to 8 bits is enough to change which experts a row chooses. */
-static int activation_terms(const sl_shape *shape) {
-    return shape->experts.count ? SL_MAX_TERMS : 1;
-}
-
 static sluice_status probe(const sl_device *device, sl_device_info *info, sluice_error *error) {
     sl_cpu_team team;
     SL_TRY(choose_team(device, &team, error));
@@ -60,8 +54,8 @@ static sluice_status probe(const sl_device *device, sl_device_info *info, sluice
 
 static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
                                  sluice_error *error) {
-    int widest =
-        SL_MAX(shape->attention.width, SL_MAX(shape->gdn.key_width, shape->gdn.value_width));
+    int widest = SL_MAX(SL_MAX(shape->attention.width, shape->drafter.attention.width),
+                        SL_MAX(shape->gdn.key_width, shape->gdn.value_width));
     if (widest > SL_MAX_HEAD_WIDTH)
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED, "heads are %d wide; the CPU takes up to %d",
                        widest, SL_MAX_HEAD_WIDTH);
@@ -81,73 +75,19 @@ static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_c
                    sl_simd_name(set), common);
 }
 
-static size_t whole_lines(size_t bytes) {
-    return SL_ROUND_UP(bytes, SL_CACHE_LINE);
-}
-
-/* An arena without a mapping only counts. */
-static void *take(sl_arena *arena, size_t count, size_t item_bytes) {
-    void *start = arena->base ? arena->base + arena->used : NULL;
-    arena->used += whole_lines(count * item_bytes);
-    return start;
-}
-
-static sl_activations take_activations(sl_cpu *cpu, size_t count) {
-    size_t groups = activation_terms(&cpu->shape) * count / SL_GROUP;
-    sl_activations x = {.values = take(&cpu->scratch, count, sizeof(float))};
-    x.quantized = take(&cpu->scratch, groups, sizeof(sl_quantized));
-    return x;
-}
-
-static void lay_out_experts(sl_cpu *cpu) {
-    const sl_shape *shape = &cpu->shape;
-    sl_expert_scratch *experts = &cpu->experts;
-    sl_arena *scratch = &cpu->scratch;
-    size_t rows = cpu->limits.pass_rows, choices = rows * shape->experts.used;
-    size_t hidden = shape->hidden, width = shape->experts.width;
-    experts->chosen = take(scratch, sl_layer_count(shape) * choices, sizeof(int32_t));
-    experts->scores = take(scratch, rows * sl_router_outputs(shape), sizeof(float));
-    experts->mixtures = take(scratch, rows, sizeof(sl_mixture));
-    experts->places = take(scratch, choices, sizeof(int));
-    experts->groups = take(scratch, sl_most_groups(shape, choices), sizeof(sl_row_group));
-    experts->line = take_activations(cpu, choices * SL_MAX(hidden, width));
-    experts->projected = take(scratch, choices * SL_MAX(hidden, 2 * width), sizeof(float));
-}
-
-/* Places every array but the weights. The plan and the real thing both come from here. */
-static void lay_out(sl_cpu *cpu) {
-    const sl_shape *shape = &cpu->shape;
-    const sl_limits *limits = &cpu->limits;
-    size_t layers = shape->gdn_layers, tokens = shape->tokens, rows = limits->pass_rows;
-    cpu->gdn_state =
-        take(&cpu->state, layers * sl_layer_state_values(shape, limits), sizeof(float));
-    cpu->gdn_history =
-        take(&cpu->state, layers * sl_layer_history_values(shape, limits), sizeof(float));
-    cpu->seen = take(&cpu->state, limits->slots * tokens, sizeof(uint32_t));
-    cpu->pages = take(&cpu->kv, limits->pages, sl_page_bytes(cpu));
-
-    int mixed = SL_MAX(sl_gdn_outputs(shape), sl_attention_outputs(shape));
-    int projected = SL_MAX(sl_gdn_projected(shape), sl_attention_projected(shape));
-    int fed = SL_MAX(2 * shape->ffn, shape->hidden); /* by the products of a feed-forward */
-    sl_arena *scratch = &cpu->scratch;
-    cpu->save_rows = take(scratch, limits->snapshots, sizeof(int32_t));
-    cpu->save_slots = take(scratch, limits->snapshots, sizeof(int32_t));
-    cpu->runs = take(scratch, rows, sizeof(sl_run *));
-    cpu->rotations = take(scratch, rows, sizeof(sl_rotation));
-    cpu->x = take(scratch, rows * shape->hidden, sizeof(float));
-    cpu->projected = take(scratch, rows * SL_MAX(projected, fed), sizeof(float));
-    cpu->convolved = take(scratch, sl_convolved_values(shape, limits, cpu->gdn), sizeof(float));
-    cpu->input = take_activations(cpu, rows * SL_MAX(mixed, SL_MAX(shape->hidden, shape->ffn)));
-    cpu->logits = take(scratch, (size_t)sl_logit_rows(limits) * shape->vocabulary, sizeof(float));
-    cpu->samplers = SL_MIN(limits->slots, MAX_SAMPLERS);
-    cpu->candidates = take(scratch, cpu->samplers * tokens, sizeof(sl_candidate));
-    if (shape->experts.count) lay_out_experts(cpu);
+static sl_cpu without_memory(const sl_device *device, const sl_shape *shape,
+                             const sl_limits *limits) {
+    return (sl_cpu){.base.ops = &sl_cpu_backend,
+                    .shape = *shape,
+                    .drafter = sl_drafter_shape(shape),
+                    .limits = *limits,
+                    .gdn = device->gdn};
 }
 
 static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
                  sl_memory *memory) {
-    sl_cpu cpu = {.shape = *shape, .limits = *limits, .gdn = device->gdn};
-    lay_out(&cpu);
+    sl_cpu cpu = without_memory(device, shape, limits);
+    sl_cpu_lay_out(&cpu);
     memory->state = cpu.state.used;
     memory->kv = cpu.kv.used;
     memory->scratch = cpu.scratch.used;
@@ -155,21 +95,22 @@ static void plan(const sl_device *device, const sl_shape *shape, const sl_limits
 
 /* `embed` reads the file, so a mere table needs no tiles. */
 static size_t matrix_bytes(const sl_stack *stack) {
-    return whole_lines(sizeof(sl_matrix)) + (stack->table_only ? 0 : sl_tiled_bytes(stack));
+    return sl_whole_lines(sizeof(sl_matrix)) + (stack->table_only ? 0 : sl_tiled_bytes(stack));
 }
 
 static size_t vector_bytes(int count) {
-    return whole_lines(count * sizeof(float));
+    return sl_whole_lines(count * sizeof(float));
 }
 
-static sluice_status map(sl_arena *arena, size_t bytes, const char *purpose, sluice_error *error) {
+static sluice_status map(sl_mapping *mapping, size_t bytes, const char *purpose,
+                         sluice_error *error) {
     size_t size = SL_MAX(bytes, 1);
     void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return sl_fail(error, SLUICE_ERR_MEMORY, "out of memory: cannot reserve %.0f MiB for %s",
                        ceil((double)bytes / SL_MIB), purpose);
     (void)madvise(base, size, MADV_HUGEPAGE); /* a pass would overrun the TLB with small pages */
-    *arena = (sl_arena){.base = base, .size = size};
+    *mapping = (sl_mapping){.base = base, .size = size};
     return SLUICE_OK;
 }
 
@@ -178,16 +119,16 @@ static sluice_status map_all(sl_cpu *cpu, sl_memory memory, sluice_error *error)
     SL_TRY(map(&cpu->state, memory.state, "the sequences' state", error));
     SL_TRY(map(&cpu->kv, memory.kv, "the KV cache", error));
     SL_TRY(map(&cpu->scratch, memory.scratch, "scratch space", error));
-    lay_out(cpu);
+    sl_cpu_lay_out(cpu);
     return SLUICE_OK;
 }
 
 static void destroy(sl_backend *backend) {
     sl_cpu *cpu = sl_cpu_of(backend);
     if (!cpu) return;
-    const sl_arena arenas[] = {cpu->weights, cpu->state, cpu->kv, cpu->scratch};
-    for (size_t i = 0; i < SL_COUNT(arenas); i++)
-        if (arenas[i].base) (void)munmap(arenas[i].base, arenas[i].size);
+    const sl_mapping mappings[] = {cpu->weights, cpu->state, cpu->kv, cpu->scratch};
+    for (size_t i = 0; i < SL_COUNT(mappings); i++)
+        if (mappings[i].base) (void)munmap(mappings[i].base, mappings[i].size);
     free(cpu);
 }
 
@@ -196,14 +137,11 @@ static sluice_status create(const sl_device *device, const sl_shape *shape, cons
     *backend = NULL;
     sl_cpu_team team;
     SL_TRY(choose_team(device, &team, error));
-    team.terms = activation_terms(shape);
+    team.terms = sl_activation_terms(shape);
     sl_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) return sl_out_of_memory(error);
-    *cpu = (sl_cpu){.base.ops = &sl_cpu_backend,
-                    .team = team,
-                    .shape = *shape,
-                    .limits = *limits,
-                    .gdn = device->gdn};
+    *cpu = without_memory(device, shape, limits);
+    cpu->team = team;
     sl_memory memory = {.weights = weight_bytes};
     plan(device, shape, limits, &memory);
     sluice_status status = map_all(cpu, memory, error);
@@ -231,7 +169,7 @@ static sluice_status load_matrix(sl_backend *backend, const sl_stack *stack,
     sl_matrix *loaded = (void *)memory;
     loaded->tiled = stack->table_only
                         ? (sl_cpu_matrix){.stack = *stack}
-                        : sl_tile(&cpu->team, stack, memory + whole_lines(sizeof *loaded));
+                        : sl_tile(&cpu->team, stack, memory + sl_whole_lines(sizeof *loaded));
     *matrix = loaded;
     return SLUICE_OK;
 }
@@ -241,14 +179,6 @@ static sluice_status load_vector(sl_backend *backend, const float *values, int c
     char *memory;
     SL_TRY(take_weights(sl_cpu_of(backend), vector_bytes(count), &memory, error));
     *vector = memcpy(memory, values, count * sizeof(float));
-    return SLUICE_OK;
-}
-
-static sluice_status read_logits(sl_backend *backend, int index, const float **logits,
-                                 sluice_error *error) {
-    (void)error;
-    const sl_cpu *cpu = sl_cpu_of(backend);
-    *logits = cpu->logits + (size_t)index * cpu->shape.vocabulary;
     return SLUICE_OK;
 }
 
@@ -266,6 +196,8 @@ static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice
     copy_slot(cpu, cpu->gdn_state, sl_layer_state_values(&cpu->shape, &cpu->limits), slot, from);
     copy_slot(cpu, cpu->gdn_history, sl_layer_history_values(&cpu->shape, &cpu->limits), slot,
               from);
+    size_t ring = sl_ring_values(&cpu->shape);
+    memcpy(cpu->rings + slot * ring, cpu->rings + from * ring, ring * sizeof *cpu->rings);
     return SLUICE_OK;
 }
 
@@ -305,9 +237,15 @@ const sl_backend_ops sl_cpu_backend = {
     .feed_forward = sl_cpu_feed_forward,
     .use_experts = sl_cpu_use_experts,
     .head = sl_cpu_head,
+    .tap = sl_cpu_tap,
+    .pair = sl_cpu_pair,
+    .carry = sl_cpu_carry,
+    .fuse = sl_cpu_fuse,
+    .append = sl_cpu_append,
     .finish = sl_cpu_finish,
-    .read_logits = read_logits,
+    .read_logits = sl_cpu_read_logits,
     .read_routing = sl_cpu_read_routing,
+    .settle = sl_cpu_settle,
     .restore = restore,
     .set_seen = set_seen,
     .launches = launches,

@@ -73,13 +73,13 @@ static inline size_t sl_kv_head_bytes(sl_kv_type type, int width) {
 }
 
 typedef struct {
-    int position;
+    int first, last; /* the positions that it sees */
     const float *values;
     const float *gate; /* or NULL */
     float *out;
 } sl_query;
 
-/* Queries that read the same KV head of the same sequence, in order of position. */
+/* Queries that read the same KV head of the same sequence. Neither bound ever falls. */
 typedef struct {
     sl_kv_type type;
     int width, count;
@@ -101,7 +101,7 @@ typedef struct {
     /* Stores the key and value of the page's token `index`. */
     void (*append)(sl_kv_type type, sl_kv_head *head, int index, const float *key,
                    const float *value, int width);
-    /* out = softmax(query . keys / sqrt(width)) values * sigmoid(gate), up to each position */
+    /* out = softmax(query . keys / sqrt(width)) values * sigmoid(gate), over what each sees */
     void (*attend)(const sl_queries *queries);
 } sl_kernels;
 

@@ -55,6 +55,12 @@ sl_cpu_matrix sl_tile(const sl_cpu_team *team, const sl_stack *stack, void *memo
     return matrix;
 }
 
+sl_cpu_matrix sl_first_outputs(const sl_cpu_matrix *matrix, int count) {
+    sl_cpu_matrix top = *matrix;
+    top.outputs = top.stack.parts[0].rows = count;
+    return top;
+}
+
 static float *values_of(const sl_cpu_matrix *matrix, const sl_activations *x, size_t row) {
     return x->values + row * matrix->columns;
 }

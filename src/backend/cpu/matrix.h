@@ -36,6 +36,9 @@ size_t sl_tiled_bytes(const sl_stack *stack);
 /* Copies the stack into `memory`, which has sl_tiled_bytes. */
 sl_cpu_matrix sl_tile(const sl_cpu_team *team, const sl_stack *stack, void *memory);
 
+/* The same matrix, of one part, with only its first outputs. */
+sl_cpu_matrix sl_first_outputs(const sl_cpu_matrix *matrix, int count);
+
 /* Brings a row of `x.quantized` up to date with its values, if the matrix will read it. */
 void sl_quantize_for(const sl_cpu_team *team, const sl_cpu_matrix *matrix, const sl_activations *x,
                      int row);

@@ -2,13 +2,11 @@
  * never a sum, and prompt rows share their arithmetic with generated rows. */
 #include "backend/cpu/state.h"
 
-#include <omp.h>
-
 bool sl_cpu_begin(sl_backend *backend, const sl_pass *pass) {
     sl_cpu *cpu = sl_cpu_of(backend);
     cpu->pass = pass;
     cpu->failure.status = SLUICE_OK;
-    cpu->input.rows = pass->rows;
+    cpu->input.rows = cpu->features.rows = pass->rows;
     cpu->output_count = 0;
     for (int i = 0; i < pass->run_count; i++) {
         const sl_run *run = &pass->runs[i];
@@ -37,11 +35,6 @@ void sl_cpu_embed(sl_backend *backend, const sl_matrix *table) {
                          cpu->x + row * hidden);
 }
 
-/* Threads for work that is divided by row. */
-static int row_threads(const sl_cpu *cpu, int rows) {
-    return rows > 1 ? cpu->team.threads : 1;
-}
-
 void sl_cpu_normalize(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix, int row,
                       int to) {
     size_t hidden = cpu->shape.hidden;
@@ -50,12 +43,11 @@ void sl_cpu_normalize(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix 
     sl_quantize_for(&cpu->team, &matrix->tiled, &cpu->input, to);
 }
 
-/* out = matrix * rms(x; norm), for the rows of `outputs`, or else for the first `rows`. */
-static void multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix,
+void sl_cpu_multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix,
                                 const sl_output *outputs, int rows, float *out) {
     sl_activations input = cpu->input;
     input.rows = rows;
-#pragma omp parallel for num_threads(row_threads(cpu, rows))
+#pragma omp parallel for num_threads(sl_row_threads(cpu, rows))
     for (int i = 0; i < rows; i++)
         sl_cpu_normalize(cpu, norm, matrix, outputs ? outputs[i].row : i, i);
     sl_multiply(&cpu->team, &matrix->tiled, &input, false, out);
@@ -63,41 +55,20 @@ static void multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const 
 
 void sl_cpu_project(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix) {
     sl_cpu *cpu = sl_cpu_of(backend);
-    multiply_normalized(cpu, norm, matrix, NULL, cpu->pass->rows, cpu->projected);
+    sl_cpu_multiply_normalized(cpu, norm, matrix, NULL, cpu->pass->rows, cpu->projected);
 }
 
-void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer) {
-    sl_cpu *cpu = sl_cpu_of(backend);
-    sl_mixer_call call = {.shape = &cpu->shape,
-                          .limits = &cpu->limits,
-                          .options = cpu->gdn,
-                          .context = {.device = GDN_DEVICE_CPU, .threads = cpu->team.threads},
-                          .layer = layer->index,
-                          .conv = sl_values_of(layer->conv),
-                          .decay_rate = sl_values_of(layer->decay_rate),
-                          .dt_bias = sl_values_of(layer->dt_bias),
-                          .norm = sl_values_of(layer->norm),
-                          .states = cpu->gdn_state,
-                          .histories = cpu->gdn_history,
-                          .pass = cpu->pass,
-                          .starts = cpu->starts,
-                          .slots = cpu->slots,
-                          .positions = cpu->positions,
-                          .save_rows = cpu->save_rows,
-                          .save_slots = cpu->save_slots,
-                          .projected = cpu->projected,
-                          .projected_stride = sl_gdn_projected(&cpu->shape),
-                          .convolved = cpu->convolved,
-                          .mixed = cpu->input.values};
-    sl_mix(&call, &cpu->failure);
+void sl_cpu_multiply_into_x(const sl_cpu *cpu, const sl_matrix *matrix, const sl_activations *rows,
+                            bool add) {
+#pragma omp parallel for num_threads(sl_row_threads(cpu, rows->rows))
+    for (int row = 0; row < rows->rows; row++)
+        sl_quantize_for(&cpu->team, &matrix->tiled, rows, row);
+    sl_multiply(&cpu->team, &matrix->tiled, rows, add, cpu->x);
 }
 
 void sl_cpu_add_mixed(sl_backend *backend, const sl_matrix *matrix) {
-    sl_cpu *cpu = sl_cpu_of(backend);
-#pragma omp parallel for num_threads(row_threads(cpu, cpu->input.rows))
-    for (int row = 0; row < cpu->input.rows; row++)
-        sl_quantize_for(&cpu->team, &matrix->tiled, &cpu->input, row);
-    sl_multiply(&cpu->team, &matrix->tiled, &cpu->input, true, cpu->x);
+    const sl_cpu *cpu = sl_cpu_of(backend);
+    sl_cpu_multiply_into_x(cpu, matrix, &cpu->input, true);
 }
 
 void sl_cpu_activate(const sl_cpu *cpu, const float *projected, const sl_matrix *down,
@@ -113,43 +84,8 @@ void sl_cpu_feed_forward(sl_backend *backend, const sl_vector *norm, const sl_ma
                          const sl_matrix *down) {
     sl_cpu *cpu = sl_cpu_of(backend);
     sl_cpu_project(backend, norm, gate_up);
-#pragma omp parallel for num_threads(row_threads(cpu, cpu->input.rows))
+#pragma omp parallel for num_threads(sl_row_threads(cpu, cpu->input.rows))
     for (int row = 0; row < cpu->input.rows; row++)
         sl_cpu_activate(cpu, cpu->projected, down, &cpu->input, row);
     sl_multiply(&cpu->team, &down->tiled, &cpu->input, true, cpu->x);
-}
-
-static int32_t sample(const sl_cpu *cpu, const sl_output *output, const float *logits) {
-    size_t tokens = cpu->shape.tokens;
-    uint32_t *seen = cpu->seen + output->slot * tokens;
-    int32_t token = sl_sample(output->sampling, output->position, logits, seen, cpu->shape.tokens,
-                              cpu->candidates + omp_get_thread_num() * tokens);
-    if (token != SL_NO_TOKEN) seen[token]++;
-    return token;
-}
-
-void sl_cpu_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
-                 int count) {
-    sl_cpu *cpu = sl_cpu_of(backend);
-    const sl_output *outputs = cpu->pass->outputs + first;
-    multiply_normalized(cpu, norm, matrix, outputs, count, cpu->logits);
-    /* The whole team starts even if few of it work, because OpenMP ends threads that are left out.
-     */
-#pragma omp parallel num_threads(row_threads(cpu, count))
-    {
-        int samplers = SL_MIN(cpu->samplers, omp_get_num_threads()), me = omp_get_thread_num();
-        for (int i = me; me < samplers && i < count; i += samplers) {
-            const float *logits = cpu->logits + (size_t)i * cpu->shape.vocabulary;
-            cpu->sampled[i] = outputs[i].sampling ? sample(cpu, &outputs[i], logits) : SL_NO_TOKEN;
-        }
-    }
-    cpu->output_count = count;
-}
-
-sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *error) {
-    const sl_cpu *cpu = sl_cpu_of(backend);
-    if (cpu->failure.status != SLUICE_OK)
-        return sl_fail(error, cpu->failure.status, "%s", cpu->failure.message);
-    for (int i = 0; i < cpu->output_count; i++) tokens[i] = cpu->sampled[i];
-    return SLUICE_OK;
 }

@@ -11,7 +11,7 @@
 typedef struct {
     char *base;
     size_t size, used;
-} sl_arena;
+} sl_mapping;
 
 /* The cosines and sines of a position's rope angles. */
 typedef struct {
@@ -33,30 +33,35 @@ typedef struct {
 typedef struct {
     sl_backend base;
     sl_cpu_team team;
-    sl_shape shape;
+    sl_shape shape, drafter; /* the second is sl_drafter_shape */
     sl_limits limits;
     sl_gdn_options gdn;
-    sl_arena weights, state, kv, scratch;
+    sl_mapping weights, state, kv, scratch;
 
     float *gdn_state, *gdn_history; /* a gdn_pool's arrays for each layer */
     uint32_t *seen;                 /* [slots][tokens] */
-    char *pages;                    /* sl_kv_head[pages][attention_layers][kv_heads] */
+    float *rings;                   /* MTP's: [slots and snapshots][SL_CARRY_RING][hidden] */
+    char *pages; /* each is sl_kv_head[layers][kv_heads] of the model, and then of the drafter */
 
     const sl_pass *pass;
     sluice_error failure; /* of a stage, for `finish` */
     /* The pass's runs, as libgdn takes them. */
     int32_t slots[SL_MAX_SLOTS], positions[SL_MAX_SLOTS], starts[SL_MAX_SLOTS + 1];
-    int32_t *save_rows, *save_slots; /* [snapshots] */
-    const sl_run **runs;             /* [rows] */
-    sl_rotation *rotations;          /* [rows] */
-    float *x;                        /* [rows][hidden]: the residual stream */
-    float *projected;                /* the latest product with `input` */
-    float *convolved;                /* [rows][channels], for an unfused mixer */
-    sl_activations input;            /* of the next product; the mixers write here */
-    float *logits;                   /* [outputs][vocabulary] */
-    sl_candidate *candidates;        /* [samplers][tokens] */
-    int samplers;                    /* threads that may sample at once */
-    int output_count;                /* of the latest head */
+    int32_t *save_rows, *save_slots;            /* [snapshots] */
+    const sl_run **runs;                        /* [rows] */
+    sl_rotation *rotations, *drafter_rotations; /* [rows] */
+    float *x;                                   /* [rows][hidden]: the residual stream */
+    float *projected;                           /* the latest product with `input` */
+    float *convolved;                           /* [rows][channels], for an unfused mixer */
+    sl_activations input;                       /* of the next product; the mixers write here */
+    sl_activations features;                    /* [rows][features][hidden] */
+    unsigned char *gdn_log;                     /* of the latest pass of SL_VERIFY */
+    sl_kept_rows kept;
+    float *logits;                 /* [output_count][logit_count] */
+    sl_candidate *candidates;      /* [samplers][tokens] */
+    uint32_t *seen_copies;         /* the same, with drafts */
+    int samplers;                  /* threads that may sample at once */
+    int output_count, logit_count; /* of the latest head */
     int32_t sampled[SL_MAX_SLOTS];
     sl_expert_scratch experts;
 } sl_cpu;
@@ -74,31 +79,63 @@ static inline const float *sl_values_of(const sl_vector *vector) {
     return (const float *)vector;
 }
 
-static inline size_t sl_head_bytes(const sl_cpu *cpu) {
-    return sl_kv_head_bytes(cpu->limits.kv, cpu->shape.attention.width);
+static inline size_t sl_whole_lines(size_t bytes) {
+    return SL_ROUND_UP(bytes, SL_CACHE_LINE);
+}
+
+/* Rounding activations to 8 bits is enough to change which experts a row chooses. */
+static inline int sl_activation_terms(const sl_shape *shape) {
+    return shape->experts.count ? SL_MAX_TERMS : 1;
+}
+
+/* In these two, `shape` is the model's or the drafter's. */
+static inline size_t sl_head_bytes(const sl_cpu *cpu, const sl_shape *shape) {
+    return sl_kv_head_bytes(cpu->limits.kv, shape->attention.width);
+}
+
+static inline size_t sl_share_of_page(const sl_cpu *cpu, const sl_shape *shape) {
+    return sl_head_bytes(cpu, shape) * shape->attention.kv_heads * shape->attention_layers;
 }
 
 static inline size_t sl_page_bytes(const sl_cpu *cpu) {
-    return sl_head_bytes(cpu) * cpu->shape.attention.kv_heads * cpu->shape.attention_layers;
+    return sl_share_of_page(cpu, &cpu->shape) + sl_share_of_page(cpu, &cpu->drafter);
 }
+
+static inline int sl_position_of(const sl_cpu *cpu, int row) {
+    return cpu->runs[row]->position + row - cpu->runs[row]->first_row;
+}
+
+/* Threads for work that is divided by row. */
+static inline int sl_row_threads(const sl_cpu *cpu, int rows) {
+    return rows > 1 ? cpu->team.threads : 1;
+}
+
+/* layout.c: places every array but the weights, for the plan as for the real thing */
+void sl_cpu_lay_out(sl_cpu *cpu);
 
 /* stages.c */
 bool sl_cpu_begin(sl_backend *backend, const sl_pass *pass);
 void sl_cpu_embed(sl_backend *backend, const sl_matrix *table);
 void sl_cpu_project(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix);
-void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer);
 void sl_cpu_add_mixed(sl_backend *backend, const sl_matrix *matrix);
 void sl_cpu_feed_forward(sl_backend *backend, const sl_vector *norm, const sl_matrix *gate_up,
                          const sl_matrix *down);
-void sl_cpu_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
-                 int count);
-sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
 /* input[to] = rms(x[row]; norm), ready for the matrix */
 void sl_cpu_normalize(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix, int row,
                       int to);
+/* out = matrix * rms(x; norm), for the rows of `outputs`, or else for the first `rows` */
+void sl_cpu_multiply_normalized(const sl_cpu *cpu, const sl_vector *norm, const sl_matrix *matrix,
+                                const sl_output *outputs, int rows, float *out);
+/* x = matrix * the values of `rows`, or with `add`, x += that */
+void sl_cpu_multiply_into_x(const sl_cpu *cpu, const sl_matrix *matrix, const sl_activations *rows,
+                            bool add);
 /* out[row] = silu(gate) * up, ready for `down`, where gate | up = projected[row] */
 void sl_cpu_activate(const sl_cpu *cpu, const float *projected, const sl_matrix *down,
                      const sl_activations *out, int row);
+
+/* gdn.c */
+void sl_cpu_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer);
+sluice_status sl_cpu_settle(sl_backend *backend, int most, sluice_error *error);
 
 /* experts.c */
 void sl_cpu_use_experts(sl_backend *backend, const sl_vector *norm, const sl_expert_layer *layer);
@@ -108,5 +145,19 @@ sluice_status sl_cpu_read_routing(sl_backend *backend, int layer, const int32_t 
 /* attention.c */
 void sl_cpu_set_rotations(sl_cpu *cpu);
 void sl_cpu_attend(sl_backend *backend, const sl_attention_layer *layer);
+void sl_cpu_append(sl_backend *backend, const sl_attention_layer *layer);
+
+/* head.c */
+void sl_cpu_head(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix, int first,
+                 int count);
+sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *error);
+sluice_status sl_cpu_read_logits(sl_backend *backend, int index, const float **logits,
+                                 sluice_error *error);
+
+/* drafter.c */
+void sl_cpu_tap(sl_backend *backend, int index);
+void sl_cpu_pair(sl_backend *backend, const sl_vector *norm);
+void sl_cpu_carry(sl_backend *backend, const sl_vector *norm, const sl_vector *next_norm);
+void sl_cpu_fuse(sl_backend *backend, const sl_matrix *matrix);
 
 #endif

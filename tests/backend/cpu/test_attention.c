@@ -47,8 +47,8 @@ static void run(const fixture *f, int together, float *out) {
         for (int i = 0; i < queries.count; i++) {
             size_t at = (first + i) * f->width;
             append(f, first + i);
-            queries.query[i] =
-                (sl_query){first + i, f->queries + at, f->gated ? f->gates + at : NULL, out + at};
+            queries.query[i] = (sl_query){0, first + i, f->queries + at,
+                                          f->gated ? f->gates + at : NULL, out + at};
         }
         f->kernels->attend(&queries);
     }

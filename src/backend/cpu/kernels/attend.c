@@ -1,10 +1,12 @@
-/* Causal attention over KV pages.
+/* Attention over KV pages.
  *
  * Mapping:  a page's keys and values are F16 tiles, so both products are those of F16 weights.
  *           Tiles of bytes are widened to F32 one at a time, for all the queries.
- * Numerics: all is fp32 but the pages. Each query folds them in one by one, and a page beyond its
- *           position changes none of its bits. */
+ * Numerics: all is fp32 but the pages. Each query folds them in one by one, and a page that it does
+ *           not see changes none of its bits. */
 #include "backend/cpu/kernels/pages.h"
+
+#include <string.h>
 
 /* A token this far below the best weighs under 1e-21. It is dropped, as subnormals are slow. */
 #define NEGLIGIBLE_SCORE (-50.0f)
@@ -24,14 +26,23 @@ SL_INLINE vint lanes_below(int limit) {
     return lanes < limit;
 }
 
-/* Turns a query's scores for the first `visible` tokens into weights for their halves. */
-static void weigh(softmax *state, int query, const sl_kv_head *head, int visible) {
+SL_INLINE vint lanes_between(int begin, int end) {
+    return lanes_below(end) & ~lanes_below(begin);
+}
+
+/* Turns a query's scores for the page's tokens from `begin` up to `end` into weights for their
+ * halves. */
+static void weigh(softmax *state, int query, const sl_kv_head *head, int begin, int end) {
     float *scores = state->scores + (size_t)query * SL_PAGE_TOKENS;
+    if (begin >= SL_PAGE_TOKENS) { /* there is no best score yet to measure from */
+        memset(scores, 0, SL_PAGE_TOKENS * sizeof *scores);
+        return;
+    }
     float *sums = state->sums + (size_t)query * state->padded;
     vfloat highest = v_splat(state->best[query]), total = {0};
     for (int i = 0; i < SL_PAGE_TOKENS; i += LANES) {
         vfloat score = v_load(scores + i) * v_load(head->key_scales + i);
-        score = v_select(lanes_below(visible - i), score, v_splat(-INFINITY));
+        score = v_select(lanes_between(begin - i, end - i), score, v_splat(-INFINITY));
         v_store(scores + i, score);
         highest = v_max(score, highest);
     }
@@ -41,7 +52,7 @@ static void weigh(softmax *state, int query, const sl_kv_head *head, int visible
         vfloat weight = v_select(gap < NEGLIGIBLE_SCORE, (vfloat){0}, v_exp(gap));
         total += weight;
         weight *= v_load(head->value_scales + i);
-        v_store(scores + i, v_select(lanes_below(visible - i), weight, (vfloat){0}));
+        v_store(scores + i, v_select(lanes_between(begin - i, end - i), weight, (vfloat){0}));
     }
     if (best > state->best[query]) {
         float fade = expf(state->best[query] - best);
@@ -172,13 +183,15 @@ static void write_outputs(const softmax *state, const sl_queries *queries) {
 void SL_SIMD_NAME(sl_attend)(const sl_queries *queries) {
     softmax state;
     start(&state, queries);
-    int last_page = queries->query[queries->count - 1].position / SL_PAGE_TOKENS;
-    for (int page = 0; page <= last_page; page++) {
+    int last_page = queries->query[queries->count - 1].last / SL_PAGE_TOKENS;
+    for (int page = queries->query[0].first / SL_PAGE_TOKENS; page <= last_page; page++) {
         const sl_kv_head *head =
             (const void *)(queries->cache + queries->pages[page] * queries->page_bytes);
         score_keys(&state, queries->type, head);
+        int before = page * SL_PAGE_TOKENS;
         for (int q = 0; q < state.count; q++)
-            weigh(&state, q, head, queries->query[q].position + 1 - page * SL_PAGE_TOKENS);
+            weigh(&state, q, head, queries->query[q].first - before,
+                  queries->query[q].last + 1 - before);
         add_values(&state, queries->type, head);
     }
     write_outputs(&state, queries);
