@@ -1,4 +1,4 @@
 add_library(sluice_model STATIC
   bind_experts.c binder.c config.c config_folder.c config_gguf.c describe.c roles.c
-  forward.c model.c)
+  drafting.c forward.c model.c pass.c step.c)
 target_link_libraries(sluice_model PUBLIC sluice_backend sluice_weights sluice_base m)

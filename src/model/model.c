@@ -61,6 +61,9 @@ static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_lay
         layer.gdn.norm = add_vector(walk, weights->gdn_norm, shape->gdn.value_width);
     } else {
         layer.attention.index = index;
+        layer.attention.window = weights->window;
+        layer.attention.input = layer.input;
+        layer.attention.input_norm = layer.mixer_norm;
         layer.attention.q_norm = add_vector(walk, weights->q_norm, shape->attention.width);
         layer.attention.k_norm = add_vector(walk, weights->k_norm, shape->attention.width);
     }
@@ -75,6 +78,45 @@ static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_lay
     return layer;
 }
 
+/* NULL for no values. */
+static const sl_vector *add_norm(weight_walk *walk, const sl_shape *shape, const float *values) {
+    return values ? add_vector(walk, values, shape->hidden) : NULL;
+}
+
+/* Filling a drafter's cache needs no queries, so keys and values are a matrix of their own too. */
+static sl_layer add_drafter_layer(weight_walk *walk, const sl_weights *weights, int index,
+                                  const sl_vector *context_norm) {
+    const sl_layer_weights *own = &weights->drafter.layers[index];
+    sl_shape shape = sl_drafter_shape(&weights->shape);
+    sl_layer layer = add_layer(walk, &shape, own, weights->layer_count + index, index);
+    sl_stack key_value = {.count = 2, .parts = {own->input.parts[1], own->input.parts[2]}};
+    layer.key_value = add_matrix(walk, &key_value);
+    layer.attention.of_drafter = true;
+    layer.attention.context_norm = context_norm ? context_norm : layer.mixer_norm;
+    return layer;
+}
+
+static void add_drafter(weight_walk *walk, const sl_weights *weights, sl_model *model) {
+    const sl_drafter_weights *own = &weights->drafter;
+    const sl_shape *shape = &weights->shape;
+    sl_loaded_drafter *drafter = &model->drafter;
+    drafter->embedding =
+        own->embedding.count ? add_matrix(walk, &own->embedding) : model->embedding;
+    drafter->token_norm = add_norm(walk, shape, own->token_norm);
+    drafter->hidden_norm = add_norm(walk, shape, own->hidden_norm);
+    drafter->fuse = add_matrix(walk, &own->fuse);
+    const sl_vector *context_norm = add_norm(walk, shape, own->context_norm);
+    for (int i = 0; i < shape->drafter.layers; i++) {
+        sl_layer layer = add_drafter_layer(walk, weights, i, context_norm);
+        if (drafter->layers) drafter->layers[i] = layer;
+    }
+    drafter->final_norm = add_norm(walk, shape, own->final_norm);
+    drafter->head = own->head.count ? add_matrix(walk, &own->head) : model->head;
+    memcpy(drafter->taps, own->taps, sizeof drafter->taps);
+    drafter->mask_token = own->mask_token;
+    drafter->most_drafts = own->most_drafts;
+}
+
 static void add_weights(weight_walk *walk, const sl_weights *weights, sl_model *model) {
     int gdn_layers = 0, attention_layers = 0;
     model->embedding = add_matrix(walk, &weights->embedding);
@@ -85,6 +127,7 @@ static void add_weights(weight_walk *walk, const sl_weights *weights, sl_model *
     }
     model->final_norm = add_vector(walk, weights->final_norm, weights->shape.hidden);
     model->head = weights->head.count ? add_matrix(walk, &weights->head) : model->embedding;
+    if (weights->shape.drafter.kind != SL_NO_DRAFTER) add_drafter(walk, weights, model);
 }
 
 sl_memory sl_model_plan(const sl_weights *weights, const sl_backend_ops *ops,
@@ -105,11 +148,23 @@ static sluice_status check_limits(const sl_limits *limits, sluice_error *error) 
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the context has no room for a token");
     if (limits->snapshots < 0)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the number of snapshots is negative");
+    if (limits->drafts < 0 || limits->drafts > SL_MAX_DRAFTS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "%d drafts were asked for; 0 to %d can be verified", limits->drafts,
+                       SL_MAX_DRAFTS);
     if (limits->pass_rows < limits->slots || limits->pass_rows % SL_PAGE_TOKENS)
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "a pass of %d rows must be a multiple of %d and hold %d sequences",
                        limits->pass_rows, SL_PAGE_TOKENS, limits->slots);
     return SLUICE_OK;
+}
+
+static sluice_status check_kernel(const sl_shape *shape, const sl_device *device,
+                                  const sl_limits *limits, sluice_error *error) {
+    if (!limits->drafts || !shape->gdn_layers || device->gdn.kernel != GDN_KERNEL_CHUNKED)
+        return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
+                   "the GDN kernel 'chunked' cannot verify drafts; choose another, or no drafts");
 }
 
 static sl_model *new_model(const sl_weights *weights, const sl_limits *limits) {
@@ -118,7 +173,9 @@ static sl_model *new_model(const sl_weights *weights, const sl_limits *limits) {
     model->shape = weights->shape;
     model->limits = *limits;
     model->layer_count = weights->layer_count;
-    model->layers = calloc((size_t)weights->layer_count, sizeof *model->layers);
+    size_t layers = (size_t)weights->layer_count + weights->shape.drafter.layers;
+    model->layers = calloc(layers, sizeof *model->layers);
+    if (model->layers) model->drafter.layers = model->layers + weights->layer_count;
     model->runs = calloc((size_t)limits->slots, sizeof *model->runs);
     model->tokens = calloc((size_t)limits->pass_rows, sizeof *model->tokens);
     model->outputs = calloc((size_t)limits->pass_rows, sizeof *model->outputs);
@@ -140,6 +197,7 @@ sluice_status sl_model_load(const sl_weights *weights, const sl_backend_ops *ops
     *model = NULL;
     SL_TRY(check_limits(limits, error));
     SL_TRY(ops->check_shape(device, &weights->shape, error));
+    SL_TRY(check_kernel(&weights->shape, device, limits, error));
     sl_model *loading = new_model(weights, limits);
     if (!loading) return sl_out_of_memory(error);
 
@@ -189,6 +247,7 @@ sluice_status sl_model_resume_reply(sl_model *model, int slot, const int32_t *to
         uint32_t *seen = &model->seen[tokens[i]];
         *seen = i < prompt_count ? SL_SEEN_IN_PROMPT : *seen + 1;
     }
+    SL_TRY(sl_settle(model, error));
     return model->backend->ops->set_seen(model->backend, slot, model->seen, error);
 }
 
@@ -196,6 +255,7 @@ sluice_status sl_model_restore(sl_model *model, int slot, int snapshot, sluice_e
     SL_TRY(check_slot(model, slot, error));
     if (snapshot < 0 || snapshot >= model->limits.snapshots)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no snapshot %d", snapshot);
+    SL_TRY(sl_settle(model, error));
     return model->backend->ops->restore(model->backend, slot, snapshot, error);
 }
 
