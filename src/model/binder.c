@@ -17,7 +17,7 @@ bool sl_binder_has(const sl_binder *binder, sl_role role) {
 static sluice_status report_missing(const sl_binder *binder, const char *name) {
     const char *path = sl_source_path(binder->source);
     int layer = binder->place.layer;
-    if (layer == SL_NO_LAYER)
+    if (layer == SL_NO_LAYER || binder->place.drafter)
         return sl_fail(binder->error, SLUICE_ERR_FORMAT, "%s: tensor %s is missing", path, name);
     const sl_config *config = binder->config;
     return sl_fail(binder->error, SLUICE_ERR_FORMAT,
@@ -117,6 +117,16 @@ sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack) {
                    stored->file, stored->name, part->columns, settings, SL_WIDTH_UNIT);
 }
 
+sluice_status sl_bind_override(sl_binder *binder, sl_role role, const sl_stack *usual,
+                               sl_stack *stack) {
+    if (!sl_binder_has(binder, role)) return SLUICE_OK;
+    SL_TRY(sl_bind_matrix(binder, role, stack));
+    const sl_tensor *own = stack->parts, *other = usual->parts;
+    if (own->type == other->type && memcmp(own->data, other->data, sl_tensor_bytes(own)) == 0)
+        *stack = (sl_stack){0};
+    return SLUICE_OK;
+}
+
 sluice_status sl_bind_like(sl_binder *binder, sl_role role, const sl_tensor *first,
                            const void **data) {
     const sl_stored_tensor *stored;
@@ -163,31 +173,56 @@ static bool begins_with(const char *name, const char *start) {
     return strncmp(name, start, strlen(start)) == 0;
 }
 
-static bool is_outside_trunk(const sl_config *config, const char *name) {
-    static const char *const parts[] = {"v.",
-                                        "mm.",
-                                        "mtp.",
-                                        "visual.",
-                                        "model.mtp.",
-                                        "model.visual.",
+static bool is_of_vision(const char *name) {
+    static const char *const parts[] = {"v.", "mm.", "visual.", "model.visual.",
                                         "model.language_model.visual."};
     for (size_t i = 0; i < SL_COUNT(parts); i++)
         if (begins_with(name, parts[i])) return true;
-    if (!begins_with(name, "blk.")) return false;
-    long block = strtol(name + strlen("blk."), NULL, 10),
-         layers = sl_config_get(config, SL_SET_LAYERS);
-    return block >= layers && block < layers + config->mtp_layers;
+    return false;
 }
 
-sluice_status sl_binder_finish(const sl_binder *binder) {
+/* Which MTP layer has this tensor, or SL_NO_LAYER. */
+static long mtp_layer_of(const sl_config *config, const char *name) {
+    if (begins_with(name, "blk.")) {
+        long block = strtol(name + strlen("blk."), NULL, 10),
+             first = sl_config_get(config, SL_SET_LAYERS);
+        return block >= first && block < first + config->mtp_layers ? block - first : SL_NO_LAYER;
+    }
+    if (begins_with(name, "model.")) name += strlen("model.");
+    if (!begins_with(name, "mtp.")) return SL_NO_LAYER;
+    return begins_with(name, "mtp.layers.") ? strtol(name + strlen("mtp.layers."), NULL, 10) : 0;
+}
+
+static sluice_status check_unbound(const sl_binder *binder, const sl_stored_tensor *tensor) {
     const sl_config *config = binder->config;
+    long mtp_layer = mtp_layer_of(config, tensor->name);
+    const char *key = config->keys[SL_SET_LAYERS];
+    int layers = sl_config_get(config, SL_SET_LAYERS);
+    if (binder->place.drafter == SL_DFLASH)
+        return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                       "%s: tensor %s has no place in a DFlash drafter whose %s gives %d layers; "
+                       "extensions such as DSpark and DFlash2 are not supported",
+                       tensor->file, tensor->name, key, layers);
+    if (binder->place.drafter == SL_MTP) {
+        if (mtp_layer != 0) return SLUICE_OK;
+        return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                       "%s: tensor %s has no place in an MTP layer", tensor->file, tensor->name);
+    }
+    if (mtp_layer != SL_NO_LAYER || is_of_vision(tensor->name)) return SLUICE_OK;
+    return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
+                   "%s: tensor %s has no place in a %s model whose %s gives %d layers",
+                   tensor->file, tensor->name, config->architecture, key, layers);
+}
+
+sluice_status sl_bind_all(sl_binder binder, sluice_status (*bind)(sl_binder *, sl_weights *),
+                          sl_weights *weights) {
     size_t count;
-    const sl_stored_tensor *tensors = sl_source_tensors(binder->source, &count);
-    for (size_t i = 0; i < count; i++)
-        if (!binder->bound[i] && !is_outside_trunk(config, tensors[i].name))
-            return sl_fail(binder->error, SLUICE_ERR_UNSUPPORTED,
-                           "%s: tensor %s has no place in a %s model whose %s gives %d layers",
-                           tensors[i].file, tensors[i].name, config->architecture,
-                           config->keys[SL_SET_LAYERS], sl_config_get(config, SL_SET_LAYERS));
-    return SLUICE_OK;
+    const sl_stored_tensor *tensors = sl_source_tensors(binder.source, &count);
+    bool *bound = binder.bound = calloc(count + 1, sizeof *bound);
+    if (!bound) return sl_out_of_memory(binder.error);
+    sluice_status status = bind(&binder, weights);
+    for (size_t i = 0; i < count && status == SLUICE_OK; i++)
+        if (!bound[i]) status = check_unbound(&binder, &tensors[i]);
+    free(bound);
+    return status;
 }

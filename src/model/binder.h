@@ -3,30 +3,36 @@
 #ifndef SL_MODEL_BINDER_H
 #define SL_MODEL_BINDER_H
 
-#include "backend/backend.h"
 #include "model/roles.h"
+#include "model/weights.h"
 
 typedef struct {
     const sl_source *source;
     const sl_config *config;
     const sl_shape *shape;
-    bool *bound;    /* zeroed, one for each of the source's tensors */
+    bool *bound;    /* one for each of the source's tensors */
     sl_place place; /* whose tensors are wanted */
     sluice_error *error;
 } sl_binder;
+
+/* Has `bind` fill the weights, and then refuses any tensor of the trunk, or of the drafter that the
+ * binder's place names, that got no role: running without a bias, a scale or a whole layer would
+ * give fluent, wrong text. It provides `bound`. */
+sluice_status sl_bind_all(sl_binder binder, sluice_status (*bind)(sl_binder *, sl_weights *),
+                          sl_weights *weights);
 
 bool sl_binder_has(const sl_binder *binder, sl_role role);
 
 /* Adds the matrix to the stack's parts. Of a tensor that holds several, that is the first. */
 sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack);
+/* An optional matrix in place of `usual`. The stack stays empty without one, or if they are equal.
+ */
+sluice_status sl_bind_override(sl_binder *binder, sl_role role, const sl_stack *usual,
+                               sl_stack *stack);
 /* The data of another expert's matrix, which must have the type of the first's. */
 sluice_status sl_bind_like(sl_binder *binder, sl_role role, const sl_tensor *first,
                            const void **data);
 /* The caller frees `*values`, even after a failure. */
 sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values);
-
-/* Refuses a tensor that got no role, unless it belongs to a vision or MTP part: running without a
- * bias, a scale or a whole layer would give fluent, wrong text. */
-sluice_status sl_binder_finish(const sl_binder *binder);
 
 #endif

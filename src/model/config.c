@@ -1,8 +1,10 @@
 #include "model/config.h"
 
 #include "base/sizes.h"
+#include "weights/file.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Well above every published model. They keep the widest row between stages below 2^19 values, so
  * that sums and products of widths fit an int. */
@@ -12,7 +14,8 @@ enum {
     MAX_EXPERT_WIDTH = 1 << 14,
     MAX_VOCABULARY = 1 << 20,
     MAX_CONTEXT = 1 << 24,
-    MAX_HEADS = 256
+    MAX_HEADS = 256,
+    MAX_BLOCK = 1024
 };
 
 static const struct {
@@ -39,6 +42,11 @@ static const struct {
     [SL_SET_EXPERTS] = {1, SL_MAX_EXPERTS, false},
     [SL_SET_USED_EXPERTS] = {1, SL_MAX_USED_EXPERTS, false},
     [SL_SET_EXPERT_WIDTH] = {SL_WIDTH_UNIT, MAX_EXPERT_WIDTH, false},
+    [SL_SET_BLOCK] = {2, MAX_BLOCK, false},
+    [SL_SET_MASK_TOKEN] = {0, MAX_VOCABULARY - 1, false},
+    [SL_SET_WINDOW] = {0, MAX_CONTEXT, false},
+    [SL_SET_TAPS] = {1, SL_MAX_FEATURES, false},
+    [SL_SET_DEEPEST_TAP] = {0, SL_MAX_LAYERS, false},
 };
 
 static const struct {
@@ -50,6 +58,27 @@ static const struct {
     {"qwen3", false, false},
     {"qwen3moe", false, true},
 };
+
+static sluice_status read_config(const sl_source *source, sl_config *config, sluice_error *error) {
+    bool gguf = sl_source_format_of(source) == SL_SOURCE_GGUF;
+    const char *path = sl_source_path(source);
+    char *file = gguf ? strdup(path) : sl_join_path(path, "config.json");
+    if (!file) return sl_out_of_memory(error);
+    (void)snprintf(config->file, sizeof config->file, "%s", file);
+    free(file);
+    return gguf ? sl_config_from_gguf(source, config, error)
+                : sl_config_from_folder(source, config, error);
+}
+
+sluice_status sl_config_of_model(const sl_source *source, sl_config *config, sluice_error *error) {
+    *config = (sl_config){0};
+    return read_config(source, config, error);
+}
+
+sluice_status sl_config_of_dflash(const sl_source *source, sl_config *config, sluice_error *error) {
+    *config = (sl_config){.is_dflash = true};
+    return read_config(source, config, error);
+}
 
 bool sl_config_set_architecture(sl_config *config, sl_string name) {
     for (size_t i = 0; i < SL_COUNT(architectures); i++) {
@@ -96,6 +125,22 @@ int sl_config_gdn_layers(const sl_config *config) {
     for (int layer = 0; layer < sl_config_get(config, SL_SET_LAYERS); layer++)
         count += config->is_gdn[layer];
     return count;
+}
+
+sluice_status sl_config_add_tap(sl_config *config, const char *key, double layer, bool leaving,
+                                sluice_error *error) {
+    int index = sl_config_get(config, SL_SET_TAPS),
+        deepest = sl_config_get(config, SL_SET_DEEPEST_TAP);
+    if (index == SL_MAX_FEATURES)
+        return sl_config_fail(config, error, SLUICE_ERR_UNSUPPORTED, "%s has more than %d entries",
+                              key, SL_MAX_FEATURES);
+    char name[SL_MAX_KEY];
+    (void)snprintf(name, sizeof name, "an entry of %s%s", key, leaving ? " plus 1" : "");
+    SL_TRY(sl_config_set(config, SL_SET_DEEPEST_TAP, name, layer + leaving, error));
+    config->taps[index] = sl_config_get(config, SL_SET_DEEPEST_TAP);
+    config->values[SL_SET_DEEPEST_TAP] = SL_MAX(deepest, config->taps[index]);
+    (void)snprintf(name, sizeof name, "the length of %s", key);
+    return sl_config_set(config, SL_SET_TAPS, name, index + 1, error);
 }
 
 static sluice_status require_multiple(const sl_config *config, sl_setting heads, sl_setting groups,

@@ -6,7 +6,8 @@
 #include "backend/shape.h"
 #include "weights/source.h"
 
-enum { SL_MAX_LAYERS = 1024, SL_MAX_KEY = 64, SL_DEFAULT_ATTENTION_INTERVAL = 4 };
+enum { SL_MAX_LAYERS = 1024, SL_MAX_KEY = 96 };
+enum { SL_DEFAULT_ATTENTION_INTERVAL = 4, SL_DEFAULT_BLOCK = 16 };
 
 typedef enum {
     SL_SET_LAYERS, /* of the trunk, once the configuration has been read */
@@ -29,6 +30,11 @@ typedef enum {
     SL_SET_EXPERTS,
     SL_SET_USED_EXPERTS,
     SL_SET_EXPERT_WIDTH,
+    SL_SET_BLOCK, /* from here on, only DFlash has them */
+    SL_SET_MASK_TOKEN,
+    SL_SET_WINDOW,
+    SL_SET_TAPS,
+    SL_SET_DEEPEST_TAP,
     SL_SETTING_COUNT
 } sl_setting;
 
@@ -39,14 +45,16 @@ typedef struct {
 } sl_setting_key;
 
 typedef struct {
-    const char *file; /* that holds the settings, for messages */
+    char file[sizeof((sluice_error *)0)->message]; /* that holds the settings, for messages */
     const char *architecture;
+    bool is_dflash;
     bool hybrid;      /* GDN layers, gated attention and, in a folder, zero-centred norms */
     bool has_experts; /* in every layer; a hybrid's have a shared expert beside them */
     bool head_may_be_tied;
     gdn_pairing pairing;
     int mtp_layers; /* whose tensors are present */
-    bool is_gdn[SL_MAX_LAYERS];
+    bool is_gdn[SL_MAX_LAYERS], is_sliding[SL_MAX_LAYERS];
+    int taps[SL_MAX_FEATURES];       /* as in sl_drafter_weights */
     double values[SL_SETTING_COUNT]; /* 0 until set */
     char keys[SL_SETTING_COUNT][SL_MAX_KEY];
 } sl_config;
@@ -54,7 +62,11 @@ typedef struct {
 #define sl_config_fail(config, error, status, format, ...)                                         \
     sl_fail(error, status, "%s: " format, (config)->file, __VA_ARGS__)
 
-/* Each fills a config that has only its `file`. */
+/* DFlash is read as a Qwen3 model with a few more settings. */
+sluice_status sl_config_of_model(const sl_source *source, sl_config *config, sluice_error *error);
+sluice_status sl_config_of_dflash(const sl_source *source, sl_config *config, sluice_error *error);
+
+/* Each fills a config that has only its `file` and `is_dflash`. */
 sluice_status sl_config_from_gguf(const sl_source *source, sl_config *config, sluice_error *error);
 sluice_status sl_config_from_folder(const sl_source *source, sl_config *config,
                                     sluice_error *error);
@@ -74,6 +86,11 @@ static inline int sl_config_get(const sl_config *config, sl_setting setting) {
 sluice_status sl_config_interleave(sl_config *config, const char *key, double interval,
                                    sluice_error *error);
 int sl_config_gdn_layers(const sl_config *config);
+
+/* Appends a tap that `key` lists. A checkpoint names the layer that a row leaves, and llama.cpp the
+ * one that it enters. */
+sluice_status sl_config_add_tap(sl_config *config, const char *key, double layer, bool leaving,
+                                sluice_error *error);
 
 /* Checks the settings against each other. */
 sluice_status sl_config_shape(const sl_config *config, sl_shape *shape, sluice_error *error);

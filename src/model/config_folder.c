@@ -98,7 +98,7 @@ static sluice_status refuse_variants(const reader *in) {
                               quantized);
     if (is_set(member(in->text, "attention_bias")))
         return refuse(in, "attention_bias", "attention with biases");
-    if (is_set(member(in->text, "use_sliding_window")))
+    if (!in->config->is_dflash && is_set(member(in->text, "use_sliding_window")))
         return refuse(in, "use_sliding_window", "a sliding window");
     const char *activation = text_or(member(in->text, "hidden_act"), "silu");
     if (equal(activation, "silu") || equal(activation, "swish")) return SLUICE_OK;
@@ -174,13 +174,14 @@ static sluice_status read_layer_kinds(const reader *in) {
     for (int layer = 0; layer < layers; layer++) {
         const char *type = text_or(json_array_get(types, (size_t)layer), "");
         config->is_gdn[layer] = config->hybrid && equal(type, "linear_attention");
-        if (!config->is_gdn[layer] && !equal(type, "full_attention"))
+        config->is_sliding[layer] = config->is_dflash && equal(type, "sliding_attention");
+        if (!config->is_gdn[layer] && !config->is_sliding[layer] && !equal(type, "full_attention"))
             return refuse(in, types_key, type);
     }
     return SLUICE_OK;
 }
 
-static sluice_status read_config(const reader *in) {
+static sluice_status read_model(const reader *in) {
     static const char tied[] = "tie_word_embeddings";
     in->config->head_may_be_tied =
         is_set(member(in->whole, tied)) || is_set(member(in->text, tied));
@@ -195,11 +196,50 @@ static sluice_status read_config(const reader *in) {
     return read_settings(in, gdn_keys, SL_COUNT(gdn_keys));
 }
 
+/* Revisions differ in which keys they nest. */
+static const json_t *dflash_member(const reader *in, const char *key) {
+    return either(member(member(in->whole, "dflash_config"), key), member(in->whole, key));
+}
+
+static sluice_status read_dflash_setting(const reader *in, sl_setting setting, const char *key,
+                                         double fallback) {
+    return sl_config_set(in->config, setting, key, number_or(dflash_member(in, key), fallback),
+                         in->error);
+}
+
+static sluice_status read_dflash(const reader *in) {
+    static const char taps_key[] = "target_layer_ids", scale_key[] = "input_embedding_scale";
+    const json_t *taps = dflash_member(in, taps_key);
+    if (!json_array_size(taps) || !equal(text_or(member(in->whole, "model_type"), ""), "qwen3"))
+        return sl_config_fail(
+            in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+            "is not that of a DFlash drafter, which has model_type qwen3 and lists %s", taps_key);
+    if (is_set(dflash_member(in, "is_causal")))
+        return refuse(in, "is_causal", "causal attention in a drafter");
+    if (number_or(dflash_member(in, scale_key), 1) != 1)
+        return refuse(in, scale_key, "scaled embeddings");
+    SL_TRY(read_model(in));
+    for (size_t i = 0; i < json_array_size(taps); i++)
+        SL_TRY(sl_config_add_tap(in->config, taps_key, number_or(json_array_get(taps, i), NAN),
+                                 true, in->error));
+    if (is_set(member(in->text, "use_sliding_window")))
+        SL_TRY(read_dflash_setting(in, SL_SET_WINDOW, "sliding_window", 0));
+    SL_TRY(read_dflash_setting(in, SL_SET_BLOCK, "block_size", SL_DEFAULT_BLOCK));
+    return read_dflash_setting(in, SL_SET_MASK_TOKEN, "mask_token_id", NAN);
+}
+
+static bool mtp_has(const sl_source *source, const char *part) {
+    char nested[SL_MAX_TENSOR_NAME];
+    (void)snprintf(nested, sizeof nested, "model.mtp.%s", part);
+    return sl_source_tensor(source, nested) || sl_source_tensor(source, nested + strlen("model."));
+}
+
+/* An incomplete first layer counts, so that whoever wants it is told what it lacks. */
 static int count_mtp_layers(const sl_source *source) {
-    for (int count = 0;; count++) {
-        char name[SL_MAX_TENSOR_NAME];
-        (void)snprintf(name, sizeof name, "mtp.layers.%d.input_layernorm.weight", count);
-        if (!sl_source_tensor(source, name)) return count;
+    for (int count = mtp_has(source, "fc.weight");; count++) {
+        char part[SL_MAX_KEY];
+        (void)snprintf(part, sizeof part, "layers.%d.input_layernorm.weight", count);
+        if (!mtp_has(source, part)) return count;
     }
 }
 
@@ -212,9 +252,9 @@ sluice_status sl_config_from_folder(const sl_source *source, sl_config *config,
                        "%s: has no config.json; give a Hugging Face model's folder or a .gguf file",
                        sl_source_path(source));
     const reader in = {whole, either(member(whole, "text_config"), whole), config, error};
-    sluice_status status = read_config(&in);
+    sluice_status status = config->is_dflash ? read_dflash(&in) : read_model(&in);
     json_decref(whole);
-    config->mtp_layers = count_mtp_layers(source);
+    if (config->hybrid) config->mtp_layers = count_mtp_layers(source);
     if (status != SLUICE_OK || sl_source_bytes(source)) return status;
     return sl_fail(error, SLUICE_ERR_IO,
                    "%s: has neither model.safetensors nor model.safetensors.index.json",

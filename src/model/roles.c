@@ -17,6 +17,8 @@ typedef enum {
     CHANNELS,
     GDN_OUTPUTS,
     TAPS,
+    MTP_FEATURES,
+    DFLASH_FEATURES,
     EXTENT_COUNT
 } extent_kind;
 
@@ -24,8 +26,9 @@ typedef struct {
     const char *gguf, *folder;
     extent_kind columns, rows, matrices;
     sl_convention stored_as;
-    const char *other_gguf; /* qwen3's or Ollama's spelling, or NULL */
+    const char *other_gguf; /* qwen3's, Ollama's or lucebox's spelling, or NULL */
     const char *of_expert;  /* what follows an expert's number in a folder, or NULL */
+    bool beside_layers;     /* in a folder, though GGUF has it in a layer */
 } role_info;
 
 static const role_info roles[SL_ROLE_COUNT] = {
@@ -96,6 +99,25 @@ static const role_info roles[SL_ROLE_COUNT] = {
                           .rows = ONE},
     [SL_ROLE_GDN_OUT] = {"ssm_out.weight", "linear_attn.out_proj.weight", .columns = GDN_OUTPUTS,
                          .rows = HIDDEN},
+    [SL_ROLE_MTP_FUSE] = {"nextn.eh_proj.weight", "fc.weight", .columns = MTP_FEATURES,
+                          .rows = HIDDEN, .beside_layers = true},
+    [SL_ROLE_MTP_TOKEN_NORM] = {"nextn.enorm.weight", "pre_fc_norm_embedding.weight",
+                                .columns = HIDDEN, .rows = ONE, .stored_as = SL_ZERO_CENTRED,
+                                .beside_layers = true},
+    [SL_ROLE_MTP_HIDDEN_NORM] = {"nextn.hnorm.weight", "pre_fc_norm_hidden.weight",
+                                 .columns = HIDDEN, .rows = ONE, .stored_as = SL_ZERO_CENTRED,
+                                 .beside_layers = true},
+    [SL_ROLE_MTP_FINAL_NORM] = {"nextn.shared_head_norm.weight", "norm.weight", .columns = HIDDEN,
+                                .rows = ONE, .stored_as = SL_ZERO_CENTRED, .beside_layers = true},
+    [SL_ROLE_MTP_EMBEDDING] = {"nextn.embed_tokens.weight", "embed_tokens.weight",
+                               .columns = HIDDEN, .rows = VOCABULARY},
+    [SL_ROLE_MTP_HEAD] = {"nextn.shared_head_head.weight", "shared_head.head.weight",
+                          .columns = HIDDEN, .rows = VOCABULARY},
+    [SL_ROLE_DFLASH_FUSE] = {"fc.weight", "fc.weight", .columns = DFLASH_FEATURES, .rows = HIDDEN,
+                             .other_gguf = "dflash.fc.weight"},
+    [SL_ROLE_DFLASH_CONTEXT_NORM] = {"enc.output_norm.weight", "hidden_norm.weight",
+                                     .columns = HIDDEN, .rows = ONE,
+                                     .other_gguf = "dflash.hidden_norm.weight"},
 };
 
 #define FROM(setting) (1u << SL_SET_##setting)
@@ -122,6 +144,8 @@ sl_role_shape sl_shape_of_role(sl_role role, const sl_shape *shape) {
         [CHANNELS] = {sl_gdn_channels(shape), FROM(KEY_HEADS) | FROM(KEY_WIDTH) | values},
         [GDN_OUTPUTS] = {sl_gdn_outputs(shape), values},
         [TAPS] = {GDN_CONV_TAPS, FROM(CONV_TAPS)},
+        [MTP_FEATURES] = {sl_feature_width(shape), FROM(HIDDEN)},
+        [DFLASH_FEATURES] = {sl_feature_width(shape), FROM(HIDDEN) | FROM(TAPS)},
     };
     const extent_kind kinds[] = {roles[role].columns, roles[role].rows, roles[role].matrices};
     sl_role_shape found;
@@ -136,8 +160,12 @@ sl_convention sl_convention_of_role(sl_role role) {
     return roles[role].stored_as;
 }
 
-/* A checkpoint that has, or once had, a vision tower nests its language model one level deeper. */
-static const char *folder_root(const sl_source *source) {
+/* A checkpoint that has, or once had, a vision tower nests its language model one level deeper, and
+ * some tools nest a drafter. */
+static const char *folder_root(const sl_source *source, sl_drafter_kind drafter) {
+    if (drafter == SL_MTP)
+        return sl_source_tensor(source, "model.mtp.fc.weight") ? "model.mtp." : "mtp.";
+    if (drafter == SL_DFLASH) return sl_source_tensor(source, "model.fc.weight") ? "model." : "";
     return sl_source_tensor(source, "model.language_model.embed_tokens.weight")
                ? "model.language_model."
                : "model.";
@@ -146,14 +174,15 @@ static const char *folder_root(const sl_source *source) {
 static const sl_stored_tensor *find_in_folder(const sl_source *source, sl_role role, sl_place place,
                                               char name[SL_MAX_TENSOR_NAME]) {
     const role_info *info = &roles[role];
-    const char *root = role == SL_ROLE_HEAD ? "" : folder_root(source);
-    if (place.layer == SL_NO_LAYER)
+    const char *root = role == SL_ROLE_HEAD ? "" : folder_root(source, place.drafter);
+    int layer = place.drafter == SL_MTP ? 0 : place.layer;
+    if (layer == SL_NO_LAYER || info->beside_layers)
         (void)snprintf(name, SL_MAX_TENSOR_NAME, "%s%s", root, info->folder);
     else if (info->of_expert)
-        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%slayers.%d.mlp.experts.%d.%s", root, place.layer,
+        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%slayers.%d.mlp.experts.%d.%s", root, layer,
                        place.expert, info->of_expert);
     else
-        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%slayers.%d.%s", root, place.layer, info->folder);
+        (void)snprintf(name, SL_MAX_TENSOR_NAME, "%slayers.%d.%s", root, layer, info->folder);
     return sl_source_tensor(source, name);
 }
 

@@ -40,14 +40,24 @@ typedef enum {
     SL_ROLE_DT_BIAS,
     SL_ROLE_GDN_NORM,
     SL_ROLE_GDN_OUT,
+    SL_ROLE_MTP_FUSE,
+    SL_ROLE_MTP_TOKEN_NORM,
+    SL_ROLE_MTP_HIDDEN_NORM,
+    SL_ROLE_MTP_FINAL_NORM,
+    SL_ROLE_MTP_EMBEDDING,
+    SL_ROLE_MTP_HEAD,
+    SL_ROLE_DFLASH_FUSE,
+    SL_ROLE_DFLASH_CONTEXT_NORM,
     SL_ROLE_COUNT
 } sl_role;
 
 enum { SL_NO_LAYER = -1 };
 enum { SL_COLUMNS, SL_ROWS, SL_MATRICES, SL_ROLE_RANK };
 
-/* Whose tensor is meant. `expert` counts only in the roles of one expert. */
+/* Whose tensor is meant. `expert` counts only in the roles of one expert. All of MTP's tensors are
+ * in the layer after the model's last. */
 typedef struct {
+    sl_drafter_kind drafter;
     int layer, expert;
 } sl_place;
 
