@@ -99,7 +99,7 @@ static sluice_status check_request(const sl_model *model, const sl_draft_request
     if (!request->sampling)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "drafts cannot be drawn without sampling");
     SL_TRY(sl_check_room(model, request->position, 1 + request->count, request->pages, error));
-    return sl_check_tokens(model, &request->token, 1, error);
+    return sl_check_ids(model, &request->token, 1, error);
 }
 
 sluice_status sl_model_draft(sl_model *model, sl_draft_request *requests, int count, int tokens,

@@ -65,8 +65,8 @@ void sl_add_output(sl_model *model, sl_output output);
 /* Refuses rows that lie outside the context or the pool of pages. */
 sluice_status sl_check_room(const sl_model *model, int position, int rows, const int32_t *pages,
                             sluice_error *error);
-sluice_status sl_check_tokens(const sl_model *model, const int32_t *tokens, int count,
-                              sluice_error *error);
+sluice_status sl_check_ids(const sl_model *model, const int32_t *tokens, int count,
+                           sluice_error *error);
 
 /* forward.c: the stages of a pass that has begun */
 

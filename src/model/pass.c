@@ -57,8 +57,8 @@ sluice_status sl_check_room(const sl_model *model, int position, int rows, const
     return SLUICE_OK;
 }
 
-sluice_status sl_check_tokens(const sl_model *model, const int32_t *tokens, int count,
-                              sluice_error *error) {
+sluice_status sl_check_ids(const sl_model *model, const int32_t *tokens, int count,
+                           sluice_error *error) {
     for (int i = 0; i < count; i++)
         if (tokens[i] < 0 || tokens[i] >= model->shape.vocabulary)
             return sl_fail(error, SLUICE_ERR_ARGUMENT, "token %d is outside the vocabulary of %d",

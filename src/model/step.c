@@ -173,7 +173,7 @@ static sluice_status check_span(const sl_model *model, const sl_span *span, slui
     if (has_drafts(span) && !span->sampling)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "drafts cannot be verified without sampling");
     SL_TRY(sl_check_room(model, span->position, span->count, span->pages, error));
-    return sl_check_tokens(model, span->tokens, span->count, error);
+    return sl_check_ids(model, span->tokens, span->count, error);
 }
 
 static sluice_status claim_saves(sl_model *model, const sl_span *span, sluice_error *error) {
