@@ -7,7 +7,8 @@ target_link_libraries(sluice_cli PUBLIC sluice_base m)
 
 add_executable(sluice_program
   main.c bench.c inspect.c run.c score.c serve.c tokenize.c
-  answer.c census.c input.c interrupt.c lines.c load.c logits.c output.c routing.c setup.c
+  answer.c census.c input.c interrupt.c lines.c load.c logits.c output.c rounds.c routing.c
+  setup.c workload.c
   hub.c hub_cache.c hub_files.c hub_http.c hub_progress.c)
 target_link_libraries(sluice_program PRIVATE
   sluice_cli sluice_server sluice PkgConfig::curl PkgConfig::edit)

@@ -59,6 +59,14 @@ static double rate(size_t tokens, double seconds) {
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
 
+static sl_phrase acceptance_of(const sluice_piece *last) {
+    sl_phrase phrase = {""};
+    if (last->drafted)
+        (void)snprintf(phrase.text, sizeof phrase.text, "; %d of %d drafts accepted",
+                       last->accepted, last->drafted);
+    return phrase;
+}
+
 static sluice_status report(const reply *answer, uint64_t seed, sluice_error *error) {
     const sl_tokens *tokens = &answer->tokens;
     int read = answer->last.prompt_read;
@@ -68,9 +76,9 @@ static sluice_status report(const reply *answer, uint64_t seed, sluice_error *er
     /* The first token comes from the prompt's pass. */
     double decode_rate = rate(tokens->count ? tokens->count - 1 : 0, decode_seconds);
     if (answer->streamed) {
-        sl_notice("[prompt %d tokens, %.1f tok/s; reply %zu tokens, %.1f tok/s; seed %llu%s]", read,
-                  prompt_rate, tokens->count, decode_rate, (unsigned long long)seed,
-                  FINISHES[answer->last.finish].remark);
+        sl_notice("[prompt %d tokens, %.1f tok/s; reply %zu tokens, %.1f tok/s%s; seed %llu%s]",
+                  read, prompt_rate, tokens->count, decode_rate, acceptance_of(&answer->last).text,
+                  (unsigned long long)seed, FINISHES[answer->last.finish].remark);
         return SLUICE_OK;
     }
     json_t *timings = json_pack("{s:f, s:f, s:f, s:f}", "prompt_seconds", prompt_seconds,
@@ -78,10 +86,11 @@ static sluice_status report(const reply *answer, uint64_t seed, sluice_error *er
                                 decode_seconds, "decode_tokens_per_second", decode_rate);
     const char *text = answer->text.data ? answer->text.data : "";
     return sl_print_result(
-        json_pack("{s:s%, s:o, s:s, s:i, s:i, s:I, s:o}", "text", text, answer->text.size, "tokens",
-                  sl_json_of_tokens(tokens->ids, tokens->count), "finish",
+        json_pack("{s:s%, s:o, s:s, s:i, s:i, s:i, s:i, s:I, s:o}", "text", text, answer->text.size,
+                  "tokens", sl_json_of_tokens(tokens->ids, tokens->count), "finish",
                   FINISHES[answer->last.finish].name, "prompt_tokens", read, "cached_tokens",
-                  answer->cached_tokens, "seed", (json_int_t)seed, "timings", timings),
+                  answer->cached_tokens, "drafted", answer->last.drafted, "accepted",
+                  answer->last.accepted, "seed", (json_int_t)seed, "timings", timings),
         error);
 }
 

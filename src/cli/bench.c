@@ -1,27 +1,22 @@
-/* sluice bench: the speed of prefill and decode, through the calls that `run` makes. */
+/* sluice bench: the speed of prefill and decode, through the calls that `run` makes; and the
+ * cost of speculation beside them. */
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "cli/census.h"
 #include "cli/interrupt.h"
 #include "cli/load.h"
 #include "cli/output.h"
+#include "cli/rounds.h"
 #include "cli/routing.h"
 #include "cli/setup.h"
 
 #include <stdlib.h>
 
-enum {
-    MAX_REPEATS = 1000,
-    MAX_CASES = SL_MAX_LISTED * (SL_MAX_LISTED + 1),
-    BENCH_SEED = 1,
-    WARM_UP_TOKENS = 16 /* of decode */
-};
-
-/* A presence penalty. A reply that fell into a loop would find its experts in the cache. */
-static const float NO_REPEATS = 100;
+enum { MAX_CASES = SL_MAX_LISTED * (SL_MAX_LISTED + 1) };
 
 static struct {
-    sl_counts prompts, depths;
+    sl_counts prompts, depths, drafts;
+    const char *drafter, *draft_model;
     int generated, repeats;
     bool json;
 } settings = {.prompts = {1, {512}}, .depths = {1, {0}}, .generated = 128, .repeats = 5};
@@ -35,20 +30,25 @@ static const sl_option OPTIONS[] = {
      &settings.depths},
     {'r', "repeats", "N", "timed runs of each case (default: 5)", SL_OPT_COUNT, 1,
      &settings.repeats},
+    {0, "draft", "N,...", "also time rounds of speculation with so many drafts", SL_OPT_COUNTS, 0,
+     &settings.drafts},
+    SL_DRAFTER_OPTION(&settings.drafter),
+    SL_DRAFT_MODEL_OPTION(&settings.draft_model),
     {0, "json", NULL, "print one JSON object", SL_OPT_FLAG, 0, &settings.json},
     {0}};
+
+/* Timed first, on a load of their own: a model with a drafter also works for it in a plain step. */
+static sl_rounds rounds;
 
 typedef struct {
     sl_row_kind kind;
     int tokens, depth;
-    double median, slowest, fastest; /* tokens per second */
+    sl_figures speed; /* tokens per second */
     sl_routing_stats routing;
 } bench_case;
 
 typedef struct {
-    sluice_sequence *sequence;
-    sluice_sampling sampling;
-    int32_t *text; /* arbitrary tokens, as many as the longest case holds */
+    sl_workload work;
     bench_case *cases;
     size_t case_count;
     size_t measured_bytes;
@@ -68,9 +68,8 @@ static void list_cases(bench *run) {
     }
 }
 
-/* Decode needs a token to start from, even at depth 0. */
 static int tokens_before(const bench_case *test) {
-    return test->kind == SL_GENERATED ? SL_MAX(test->depth, 1) : test->depth;
+    return test->kind == SL_GENERATED ? sl_tokens_before_decode(test->depth) : test->depth;
 }
 
 static size_t context_needed(const bench *run) {
@@ -82,19 +81,19 @@ static size_t context_needed(const bench *run) {
 
 static sluice_status prompt(bench *run, int tokens, int max_tokens, sluice_error *error) {
     sluice_request request = {.size = sizeof request,
-                              .tokens = run->text + run->sequence->count,
+                              .tokens = run->work.text + run->work.sequence->count,
                               .token_count = (size_t)tokens,
-                              .sampling = &run->sampling,
+                              .sampling = &run->work.sampling,
                               .max_tokens = max_tokens,
                               .ignore_end = true};
-    return sluice_prompt(run->sequence, &request, error);
+    return sluice_prompt(run->work.sequence, &request, error);
 }
 
 static sluice_status draw(bench *run, int tokens, sluice_error *error) {
     sluice_piece piece = {.size = sizeof piece};
     while (tokens > 0) {
         SL_TRY(sl_check_interrupt(error));
-        SL_TRY(sluice_next(run->sequence, &piece, error));
+        SL_TRY(sluice_next(run->work.sequence, &piece, error));
         tokens -= piece.token != SL_NO_TOKEN;
     }
     return SLUICE_OK;
@@ -103,8 +102,8 @@ static sluice_status draw(bench *run, int tokens, sluice_error *error) {
 /* From the request to the first token of the reply. */
 static sluice_status time_prefill(bench *run, const bench_case *test, double *seconds,
                                   sluice_error *error) {
-    SL_TRY(
-        sl_feed_tokens(run->sequence, run->text, test->depth, (sl_span){.kind = SL_PROMPT}, error));
+    SL_TRY(sl_feed_tokens(run->work.sequence, run->work.text, test->depth,
+                          (sl_span){.kind = SL_PROMPT}, error));
     double start = sl_now();
     SL_TRY(prompt(run, test->tokens, 1, error));
     SL_TRY(draw(run, 1, error));
@@ -126,21 +125,16 @@ static sluice_status time_decode(bench *run, const bench_case *test, double *sec
 static sluice_status time_once(bench *run, const bench_case *test, double *speed,
                                sluice_error *error) {
     double seconds = 0;
-    sl_sequence_clear(run->sequence);
+    sl_sequence_clear(run->work.sequence);
     SL_TRY((test->kind == SL_PROMPT ? time_prefill : time_decode)(run, test, &seconds, error));
     *speed = test->tokens / seconds;
     return SLUICE_OK;
 }
 
-static int by_value(const void *a, const void *b) {
-    double one = *(const double *)a, other = *(const double *)b;
-    return (one > other) - (one < other);
-}
-
 static sluice_status time_case(bench *run, bench_case *test, sluice_error *error) {
-    double speeds[MAX_REPEATS];
+    double speeds[SL_MAX_REPEATS];
     bench_case warm_up = *test;
-    if (test->kind == SL_GENERATED) warm_up.tokens = SL_MIN(test->tokens, WARM_UP_TOKENS);
+    if (test->kind == SL_GENERATED) warm_up.tokens = SL_MIN(test->tokens, SL_WARM_UP_TOKENS);
     SL_TRY(time_once(run, &warm_up, &speeds[0], error));
 
     size_t count = (size_t)settings.repeats, before = (size_t)(test - run->cases) * count;
@@ -148,10 +142,7 @@ static sluice_status time_case(bench *run, bench_case *test, sluice_error *error
         sl_show_progress("timing", before + i, run->case_count * count);
         SL_TRY(time_once(run, test, &speeds[i], error));
     }
-    qsort(speeds, count, sizeof *speeds, by_value);
-    test->median = (speeds[(count - 1) / 2] + speeds[count / 2]) / 2;
-    test->slowest = speeds[0];
-    test->fastest = speeds[count - 1];
+    test->speed = sl_figures_of(speeds, count);
     return SLUICE_OK;
 }
 
@@ -159,13 +150,22 @@ static bool has_experts(const sluice_engine *engine) {
     return engine->checkpoint.weights.shape.experts.count > 0;
 }
 
+static void give_rounds_their_step(const bench_case *decode) {
+    for (size_t i = 0; i < rounds.count; i++)
+        if (rounds.cases[i].depth == decode->depth)
+            rounds.cases[i].plain_seconds = 1 / decode->speed.median;
+}
+
 /* Routing is gathered apart, from the tokens of the last run, since fetching it takes time. */
 static sluice_status measure_case(bench *run, bench_case *test, sluice_error *error) {
-    const sluice_engine *engine = run->sequence->engine;
+    const sluice_engine *engine = run->work.sequence->engine;
     SL_TRY(time_case(run, test, error));
-    if (test->kind == SL_GENERATED) run->launches = sl_model_launches(engine->model);
+    if (test->kind == SL_GENERATED) {
+        run->launches = sl_model_launches(engine->model);
+        give_rounds_their_step(test);
+    }
     if (!has_experts(engine)) return SLUICE_OK;
-    return sl_measure_routing(run->sequence, test->kind, tokens_before(test), test->tokens,
+    return sl_measure_routing(run->work.sequence, test->kind, tokens_before(test), test->tokens,
                               &test->routing, error);
 }
 
@@ -179,11 +179,7 @@ static double bytes_per_token(const sluice_engine *engine, const bench_case *tes
 }
 
 static double terabytes_per_second(const sluice_engine *engine, const bench_case *test) {
-    return bytes_per_token(engine, test) * test->median * 1e-12;
-}
-
-static double spread(const bench_case *test) {
-    return (test->fastest - test->slowest) / test->median;
+    return bytes_per_token(engine, test) * test->speed.median * 1e-12;
 }
 
 static const char *name_of(const bench_case *test) {
@@ -191,8 +187,8 @@ static const char *name_of(const bench_case *test) {
 }
 
 static void print_case(const sluice_engine *engine, const bench_case *test) {
-    printf("%-8s %7d %7d %11.1f %6.1f%%", name_of(test), test->tokens, test->depth, test->median,
-           100 * spread(test));
+    printf("%-8s %7d %7d %11.1f %6.1f%%", name_of(test), test->tokens, test->depth,
+           test->speed.median, 100 * sl_spread(test->speed));
     if (has_experts(engine))
         printf(" %7.1f %6.1f%%", test->routing.experts_touched, 100 * test->routing.busiest_share);
     if (test->kind == SL_GENERATED) printf(" %7.3f", terabytes_per_second(engine, test));
@@ -213,13 +209,14 @@ static void print_table(const bench *run, const sluice_engine *engine) {
         printf("Means over the layers: the experts touched, of %d, and the share of the tokens "
                "that chose\nthe busiest; an average expert's is %.1f%%.\n",
                shape->experts.count, 100.0 * shape->experts.used / shape->experts.count);
+    if (rounds.count) sl_print_rounds(&rounds);
 }
 
 static json_t *case_json(const sluice_engine *engine, const bench_case *test) {
-    json_t *json =
-        json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f}", "case", name_of(test), "tokens",
-                  test->tokens, "depth", test->depth, "tokens_per_second", test->median, "slowest",
-                  test->slowest, "fastest", test->fastest, "spread", spread(test));
+    json_t *json = json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f}", "case", name_of(test), "tokens",
+                             test->tokens, "depth", test->depth, "tokens_per_second",
+                             test->speed.median, "slowest", test->speed.least, "fastest",
+                             test->speed.most, "spread", sl_spread(test->speed));
     if (test->kind == SL_GENERATED)
         json_object_update_new(json, json_pack("{s:I, s:f}", "bytes_per_token",
                                                (json_int_t)bytes_per_token(engine, test),
@@ -243,6 +240,7 @@ static json_t *bench_json(const bench *run, const sluice_engine *engine) {
     json_object_update_new(json, json_pack("{s:s, s:i, s:i, s:o}", "version", sluice_version(),
                                            "launches_per_token", run->launches, "repeats",
                                            settings.repeats, "results", results));
+    if (rounds.count) json_object_set_new(json, "rounds", sl_rounds_json(&rounds));
     return json;
 }
 
@@ -259,17 +257,7 @@ static sluice_status measure(bench *run, sluice_engine *engine, const sl_common 
     list_cases(run);
     size_t needed = context_needed(run);
     if (!needed) return sl_fail(error, SLUICE_ERR_ARGUMENT, "-p 0 and -n 0 leave nothing to time");
-    sl_demand demand = {needed, needed, "the longest case"};
-    SL_TRY(sl_start_engine(engine, common, demand, &run->sequence, error));
-
-    run->text = calloc(needed, sizeof *run->text);
-    if (!run->text) return sl_out_of_memory(error);
-    uint64_t vocabulary = (uint64_t)engine->checkpoint.weights.shape.tokens;
-    for (size_t i = 0; i < needed; i++) run->text[i] = (int32_t)(sl_scramble(i + 1) % vocabulary);
-    run->sampling = sl_default_sampling(&engine->checkpoint, true, SLUICE_THINK_DEFAULT);
-    run->sampling.seed = BENCH_SEED;
-    run->sampling.presence_penalty = NO_REPEATS;
-
+    SL_TRY(sl_workload_start(engine, common, needed, &run->work, error));
     for (size_t i = 0; i < run->case_count; i++) SL_TRY(measure_case(run, &run->cases[i], error));
     sl_hide_progress();
     SL_TRY(measure_memory(run, &engine->target, error));
@@ -283,25 +271,53 @@ static sluice_status bench_with(sluice_engine *engine, const sl_common *common,
     bench run = {.cases = calloc(MAX_CASES, sizeof *run.cases)};
     sluice_status status =
         run.cases ? measure(&run, engine, common, error) : sl_out_of_memory(error);
-    free(run.text);
+    free(run.work.text);
     free(run.cases);
     return status;
 }
 
+static sluice_status time_rounds_with(sluice_engine *engine, const sl_common *common,
+                                      sluice_error *error) {
+    sl_round_settings wanted = {&settings.drafts, &settings.depths, settings.generated,
+                                settings.repeats};
+    return sl_time_rounds(engine, common, &wanted, &rounds, error);
+}
+
+static sluice_status time_rounds(const sl_common *common, sluice_error *error) {
+    int longest = sl_largest_count(&settings.drafts);
+    if (!longest && (settings.drafter || settings.draft_model))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--drafter and --draft-model need --draft");
+    if (!longest) return SLUICE_OK;
+    if (longest > SLUICE_DRAFT_MAX)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--draft can be at most %d", SLUICE_DRAFT_MAX);
+    if (!settings.generated)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "--draft is held against decode, which -n 0 skips");
+    sl_common drafting = *common;
+    drafting.engine.draft_tokens = longest;
+    drafting.engine.drafter = settings.drafter;
+    drafting.engine.draft_model = settings.draft_model;
+    return sl_with_engine(&drafting, time_rounds_with, error);
+}
+
 static sluice_status run_bench(const sl_common *common, sluice_error *error) {
-    if (settings.repeats > MAX_REPEATS)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--repeats can be at most %d", MAX_REPEATS);
-    return sl_with_engine(common, bench_with, error);
+    if (settings.repeats > SL_MAX_REPEATS)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "--repeats can be at most %d", SL_MAX_REPEATS);
+    sluice_status status = time_rounds(common, error);
+    if (status == SLUICE_OK) status = sl_with_engine(common, bench_with, error);
+    free(rounds.cases);
+    return status;
 }
 
 const sl_command sl_bench_command = {
     .name = "bench",
     .summary = "measure the speed of prefill and decode",
-    .usage = "MODEL [-p 512,4096] [-n 128] [-d 0,4096] [OPTIONS]",
+    .usage = "MODEL [-p 512,4096] [-n 128] [-d 0,4096] [--draft 1,3] [OPTIONS]",
     .details =
         "Times each prompt length, and decode, at each depth, after a warm-up. Decode "
         "samples with\n"
-        "the model's defaults but repeats no token, feeds each back and ignores end tokens.\n",
+        "the model's defaults but repeats no token, feeds each back and ignores end tokens.\n"
+        "It never speculates; --draft adds what a round of speculation costs.\n",
     .options = OPTIONS,
     .run = run_bench,
 };

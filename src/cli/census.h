@@ -15,6 +15,8 @@ typedef struct {
     size_t active_parameters, active_bytes;
 } sl_census;
 
+/* Of the model without its drafter, and of the drafter without what it shares with the model. */
 sl_census sl_take_census(const sl_weights *weights);
+sl_census sl_take_drafter_census(const sl_weights *weights);
 
 #endif

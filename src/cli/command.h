@@ -16,6 +16,7 @@ typedef struct {
     const char *usage;        /* the arguments after the name */
     const char *details;      /* paragraphs for --help */
     const sl_option *options; /* its own, which write into its settings */
+    bool speculates;          /* it takes the options of speculation, which is otherwise off */
     sluice_status (*run)(const sl_common *common, sluice_error *error);
 } sl_command;
 
@@ -27,5 +28,14 @@ extern const sl_command sl_run_command, sl_serve_command, sl_bench_command, sl_s
     { 0, "think", NULL, "reason before answering", SL_OPT_CHOICE, SLUICE_THINK_ON, target }
 #define SL_NO_THINK_OPTION(target)                                                                 \
     { 0, "no-think", NULL, "answer at once", SL_OPT_CHOICE, SLUICE_THINK_OFF, target }
+
+/* The rows of --drafter and --draft-model, which set a const char *. */
+#define SL_DRAFTER_OPTION(target)                                                                  \
+    { 0, "drafter", "NAME", "auto (the default), mtp, dflash or lookup", SL_OPT_TEXT, 0, target }
+#define SL_DRAFT_MODEL_OPTION(target)                                                              \
+    {                                                                                              \
+        0, "draft-model", "MODEL", "a DFlash drafter that was made for this model", SL_OPT_TEXT,   \
+            0, target                                                                              \
+    }
 
 #endif

@@ -15,6 +15,7 @@ enum { MAX_NAME_PART = 96 }; /* the hub's own limit */
 typedef struct {
     char repo[MAX_NAME_PART + sizeof "/" + MAX_NAME_PART];
     const char *quant; /* or NULL */
+    bool is_drafter;
     const volatile sig_atomic_t *cancel;
     sl_hub_cache cache;
     sl_hub_client *client; /* NULL when only the cache may be used */
@@ -77,7 +78,7 @@ static sluice_status fetch_files(const job *j, const char *commit, json_t *chose
 static sluice_status choose_and_fetch(const job *j, const char *commit, json_t *listing,
                                       json_t *chosen, char path[PATH_MAX], sluice_error *error) {
     const char *gguf;
-    SL_TRY(sl_hub_choose(j->repo, j->quant, listing, chosen, &gguf, error));
+    SL_TRY(sl_hub_choose(j->repo, j->quant, j->is_drafter, listing, chosen, &gguf, error));
     SL_TRY(fetch_files(j, commit, chosen, error));
     if (json_object_get(chosen, SL_HUB_INDEX)) {
         SL_TRY(sl_hub_cache_snapshot(&j->cache, commit, SL_HUB_INDEX, path, error));
@@ -131,13 +132,15 @@ static bool is_offline(void) {
     return false;
 }
 
-sluice_status sl_hub_fetch(const char *name, const volatile sig_atomic_t *cancel,
+sluice_status sl_hub_fetch(const char *name, bool is_drafter, const volatile sig_atomic_t *cancel,
                            char path[PATH_MAX], sluice_error *error) {
     if (!sl_hub_is_name(name))
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s: is not of the form owner/repo[:quant]",
                        name);
     size_t repo_size = strcspn(name, ":");
-    job j = {.quant = name[repo_size] ? name + repo_size + 1 : NULL, .cancel = cancel};
+    job j = {.quant = name[repo_size] ? name + repo_size + 1 : NULL,
+             .is_drafter = is_drafter,
+             .cancel = cancel};
     memcpy(j.repo, name, repo_size);
     SL_TRY(sl_hub_cache_locate(&j.cache, j.repo, error));
     if (is_offline()) {

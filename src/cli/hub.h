@@ -12,11 +12,12 @@
 bool sl_hub_is_name(const char *name);
 
 /* Makes sure that the model's files are in the cache, and writes the path to open: a GGUF file
- * (the first of a split set) or a folder. Progress and notices go to standard error.
+ * (the first of a split set) or a folder, which for a drafter needs no tokenizer. Progress and
+ * notices go to standard error.
  *
  * Once `*cancel` is not zero the call returns SLUICE_ERR_CANCELLED, within a second; the next
  * call resumes. Reads HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE. */
-sluice_status sl_hub_fetch(const char *name, const volatile sig_atomic_t *cancel,
+sluice_status sl_hub_fetch(const char *name, bool is_drafter, const volatile sig_atomic_t *cancel,
                            char path[PATH_MAX], sluice_error *error);
 
 #endif

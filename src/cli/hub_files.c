@@ -42,12 +42,12 @@ static sluice_status choose(const char *repo, const char *name, json_t *listing,
 }
 
 /* The weights come last, so a cached folder that has them has everything. */
-static sluice_status choose_folder(const char *repo, json_t *listing, json_t *chosen,
-                                   sluice_error *error) {
+static sluice_status choose_folder(const char *repo, bool is_drafter, json_t *listing,
+                                   json_t *chosen, sluice_error *error) {
     static const char *const optional[] = {"tokenizer_config.json", "generation_config.json",
                                            "chat_template.jinja"};
     SL_TRY(choose(repo, "config.json", listing, chosen, error));
-    SL_TRY(choose(repo, "tokenizer.json", listing, chosen, error));
+    if (!is_drafter) SL_TRY(choose(repo, "tokenizer.json", listing, chosen, error));
     for (size_t i = 0; i < SL_COUNT(optional); i++)
         if (json_object_get(listing, optional[i]))
             SL_TRY(choose(repo, optional[i], listing, chosen, error));
@@ -155,12 +155,12 @@ static sluice_status choose_parts(const char *repo, const char *first, json_t *l
     return SLUICE_OK;
 }
 
-sluice_status sl_hub_choose(const char *repo, const char *quant, json_t *listing, json_t *chosen,
-                            const char **gguf, sluice_error *error) {
+sluice_status sl_hub_choose(const char *repo, const char *quant, bool is_drafter, json_t *listing,
+                            json_t *chosen, const char **gguf, sluice_error *error) {
     *gguf = NULL;
     if (!quant &&
         (json_object_get(listing, SL_HUB_INDEX) || json_object_get(listing, WHOLE_WEIGHTS)))
-        return choose_folder(repo, listing, chosen, error);
+        return choose_folder(repo, is_drafter, listing, chosen, error);
     SL_TRY(find_gguf(repo, quant, listing, gguf, error));
     return choose_parts(repo, *gguf, listing, chosen, error);
 }

@@ -14,8 +14,8 @@
 
 /* `quant` may be NULL. Sets `*gguf` to the name of the file to open, borrowed from the listing, or
  * to NULL for a folder. Of a sharded folder it chooses the index, but not yet the shards. */
-sluice_status sl_hub_choose(const char *repo, const char *quant, json_t *listing, json_t *chosen,
-                            const char **gguf, sluice_error *error);
+sluice_status sl_hub_choose(const char *repo, const char *quant, bool is_drafter, json_t *listing,
+                            json_t *chosen, const char **gguf, sluice_error *error);
 
 /* Chooses the shards that the downloaded index names. */
 sluice_status sl_hub_choose_shards(const char *repo, const char *index_path, json_t *listing,

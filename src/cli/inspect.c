@@ -30,7 +30,7 @@ static void print_shape(const sl_weights *weights) {
     const sl_shape *shape = &weights->shape;
     printf("layers     %d: %d GDN, %d attention", weights->layer_count, shape->gdn_layers,
            shape->attention_layers);
-    if (weights->mtp_layers) printf("; and %d MTP, not used", weights->mtp_layers);
+    if (weights->mtp_layers) printf("; and %d MTP", weights->mtp_layers);
     putchar('\n');
     print_widths(shape);
     if (shape->gdn_layers)
@@ -43,6 +43,22 @@ static void print_shape(const sl_weights *weights) {
     printf("tokens     %d in %d rows%s\n", shape->tokens, shape->vocabulary,
            weights->head.count ? "" : ", tied to the head");
     printf("context    up to %d\n", weights->trained_context);
+}
+
+static const char *drafter_name(const sl_shape *shape) {
+    return sl_draft_source_name(shape->drafter.kind == SL_MTP ? SL_BY_MTP : SL_BY_DFLASH);
+}
+
+static void print_drafting(const sluice_engine *engine) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    int layers = weights->shape.drafter.layers;
+    printf("drafting   %s\n", sl_drafting_phrase(&engine->drafting).text);
+    if (layers)
+        printf(
+            "drafter    %s, %.1f M parameters in %d layer%s, up to %d drafts; part of the plan\n",
+            drafter_name(&weights->shape),
+            (double)sl_take_drafter_census(weights).parameters * 1e-6, layers,
+            layers == 1 ? "" : "s", weights->drafter.most_drafts);
 }
 
 static int longest_context(const sluice_engine *engine, sl_kv_type kv) {
@@ -80,6 +96,7 @@ static void print_report(const sluice_engine *engine, const char *misfit) {
         if (total.matrices[type])
             printf("%-10s %d matrices, %s\n", sl_types[type].name, total.matrices[type],
                    sl_bytes_phrase(total.bytes[type]).text);
+    print_drafting(engine);
     putchar('\n');
     sl_print_setup(engine);
     print_fit(engine, misfit);
@@ -102,6 +119,17 @@ static json_t *shape_json(const sl_weights *weights) {
         "mtp_layers", weights->mtp_layers, "hidden", shape->hidden, "ffn", shape->ffn, "vocabulary",
         shape->vocabulary, "tokens", shape->tokens, "tied", !weights->head.count, "trained_context",
         weights->trained_context, "gdn", gdn, "attention", attention, "experts", experts);
+}
+
+static json_t *drafting_json(const sluice_engine *engine) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    json_t *drafters = json_array();
+    for (sl_draft_source source = 0; source < SL_DRAFT_SOURCES; source++)
+        if (engine->drafting.uses[source])
+            json_array_append_new(drafters, json_string(sl_draft_source_name(source)));
+    return json_pack("{s:o, s:i, s:I}", "drafters", drafters, "layers",
+                     weights->shape.drafter.layers, "parameters",
+                     (json_int_t)sl_take_drafter_census(weights).parameters);
 }
 
 static json_t *fit_json(const sluice_engine *engine, bool fits) {
@@ -129,6 +157,7 @@ static json_t *report_json(const sluice_engine *engine, bool fits) {
         "parameters", (json_int_t)total.parameters, "active_parameters",
         (json_int_t)total.active_parameters, "shape", shape_json(&checkpoint->weights),
         "thinks_by_default", checkpoint->chat.thinks_by_default, "types", types);
+    json_object_set_new(json, "drafting", drafting_json(engine));
     json_object_update_new(json, fit_json(engine, fits));
     json_object_update_new(json, sl_setup_json(engine));
     return json;
@@ -167,5 +196,6 @@ const sl_command sl_inspect_command = {
         "Shows what the model is, and how it would run here or on a GPU of a given size. Loads\n"
         "no weights.\n",
     .options = OPTIONS,
+    .speculates = true,
     .run = run,
 };

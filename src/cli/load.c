@@ -15,21 +15,31 @@ static bool names_a_file(const char *name) {
            (extension && strcasecmp(extension, ".gguf") == 0 && !strchr(name, ':'));
 }
 
-sluice_status sl_locate_model(const char *name, char path[PATH_MAX], sluice_error *error) {
+static sluice_status locate(const char *name, bool is_drafter, char path[PATH_MAX],
+                            sluice_error *error) {
     if (!names_a_file(name) && sl_hub_is_name(name))
-        return sl_hub_fetch(name, &sl_interrupted, path, error);
+        return sl_hub_fetch(name, is_drafter, &sl_interrupted, path, error);
     if (snprintf(path, PATH_MAX, "%s", name) >= PATH_MAX)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the model's path is too long");
     return SLUICE_OK;
 }
 
+sluice_status sl_locate_model(const char *name, char path[PATH_MAX], sluice_error *error) {
+    return locate(name, false, path, error);
+}
+
 sluice_status sl_with_engine(const sl_common *common, sl_engine_work *work, sluice_error *error) {
-    char path[PATH_MAX];
+    char path[PATH_MAX], draft_path[PATH_MAX];
     SL_TRY(sl_locate_model(common->model, path, error));
+    sl_common located = *common;
+    if (common->engine.draft_model) {
+        SL_TRY(locate(common->engine.draft_model, true, draft_path, error));
+        located.engine.draft_model = draft_path;
+    }
     sluice_engine *engine = NULL;
     sluice_status status = sl_engine_create(path, &engine, error);
     if (status == SLUICE_OK) status = sl_check_interrupt(error);
-    if (status == SLUICE_OK) status = work(engine, common, error);
+    if (status == SLUICE_OK) status = work(engine, &located, error);
     sluice_close(engine);
     return status;
 }

@@ -47,7 +47,8 @@ static sluice_status read_kv_bits(const char *text, sluice_options *options, slu
 
 static sluice_status run_command(const sl_command *command, int argc, char **argv,
                                  sluice_error *error) {
-    sl_common common = {0};
+    sl_common common = {.engine.draft_tokens =
+                            command->speculates ? SLUICE_DRAFT_AUTO : SLUICE_DRAFT_OFF};
     sluice_options *engine = &common.engine;
     const char *kv_bits = NULL;
     bool help = false, version = false;
@@ -62,6 +63,8 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
          &kv_bits},
         {'t', "threads", "N", "CPU threads (default: one per core)", SL_OPT_COUNT, 0,
          &engine->threads},
+        {0, "deterministic", NULL, "on a GPU, let no batching or caching change a reply",
+         SL_OPT_FLAG, 0, &engine->deterministic},
         {0, "simd", "NAME", "force the CPU kernels portable, avx2 or avx512", SL_OPT_TEXT, 0,
          &engine->simd},
         {0, "gdn-kernel", "NAME", "auto (the default), naive, recurrent or chunked", SL_OPT_TEXT, 0,
@@ -71,7 +74,15 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
         {'h', "help", NULL, "print this help", SL_OPT_FLAG, 0, &help},
         {0, "version", NULL, "print the version", SL_OPT_FLAG, 0, &version},
         {0}};
-    const sl_option *const tables[] = {command->options, common_options, NULL};
+    const sl_option draft_options[] = {
+        {0, "draft", "N", "tokens to draft at once: auto (the default), 0 (off) or 1 to 15",
+         SL_OPT_DRAFT, 0, &engine->draft_tokens},
+        SL_DRAFTER_OPTION(&engine->drafter),
+        SL_DRAFT_MODEL_OPTION(&engine->draft_model),
+        {0}};
+    const sl_option no_options[] = {{0}};
+    const sl_option *const tables[] = {
+        command->options, command->speculates ? draft_options : no_options, common_options, NULL};
 
     sluice_status status = sl_options_parse(tables, argc, argv, &common.model, error);
     if (status == SLUICE_OK && kv_bits) status = read_kv_bits(kv_bits, engine, error);

@@ -52,8 +52,14 @@ static const sl_option *option_for(const grammar *known, int code) {
 
 /* llama.cpp's spellings of our options, where they are neither our letter nor our name. */
 static char *respelled(const grammar *known, char *argument) {
-    static char spellings[][2][16] = {
-        {"-np", "--parallel"}, {"-to", "--timeout"}, {"--ctx-size", "--context"}};
+    static char spellings[][2][24] = {{"-np", "--parallel"},
+                                      {"-to", "--timeout"},
+                                      {"--ctx-size", "--context"},
+                                      {"-md", "--draft-model"},
+                                      {"--model-draft", "--draft-model"},
+                                      {"--spec-draft-model", "--draft-model"},
+                                      {"--draft-max", "--draft"},
+                                      {"--spec-draft-n-max", "--draft"}};
     for (size_t i = 0; i < SL_COUNT(spellings); i++) {
         if (strcmp(argument, spellings[i][0]) != 0) continue;
         for (int j = 0; j < known->count; j++)
@@ -102,6 +108,26 @@ static sluice_status read_counts(const sl_option *option, const char *text, slui
     return sl_fail(error, SLUICE_ERR_ARGUMENT,
                    "--%s takes up to %d whole numbers joined by commas, not '%s'", option->name,
                    SL_MAX_LISTED, text);
+}
+
+int sl_largest_count(const sl_counts *counts) {
+    int largest = 0;
+    for (size_t i = 0; i < counts->count; i++) largest = SL_MAX(largest, counts->items[i]);
+    return largest;
+}
+
+static sluice_status read_draft(const sl_option *option, const char *text, sluice_error *error) {
+    const char *rest = text;
+    int64_t length = 0;
+    if (strcmp(text, "auto") == 0)
+        *(int *)option->target = SLUICE_DRAFT_AUTO;
+    else if (take_integer(&rest, 0, SLUICE_DRAFT_MAX, &length) && !*rest)
+        *(int *)option->target = length ? (int)length : SLUICE_DRAFT_OFF;
+    else
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "--%s takes auto or a whole number from 0 to %d, not '%s'", option->name,
+                       SLUICE_DRAFT_MAX, text);
+    return SLUICE_OK;
 }
 
 static sluice_status read_real(const sl_option *option, const char *text, sluice_error *error) {
@@ -162,6 +188,8 @@ static sluice_status apply(const sl_option *option, const char *text, sluice_err
         return read_count(option, text, error);
     case SL_OPT_COUNTS:
         return read_counts(option, text, error);
+    case SL_OPT_DRAFT:
+        return read_draft(option, text, error);
     case SL_OPT_SEED:
         return read_integer(option, text, INT64_MAX, option->target, error);
     case SL_OPT_SIZE:

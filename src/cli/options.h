@@ -16,6 +16,7 @@ typedef enum {
     SL_OPT_TEXTS,  /* sl_texts; each use adds one */
     SL_OPT_COUNT,  /* int, at least the option's `number` */
     SL_OPT_COUNTS, /* sl_counts, from "1,2,3", each at least `number`; replaces the default */
+    SL_OPT_DRAFT,  /* int, as sluice_options.draft_tokens, from "auto" or a length */
     SL_OPT_SEED,   /* int64_t, not negative */
     SL_OPT_SIZE,   /* size_t, bytes from `number` MiB to 1 PiB, from "24G", "23.5GiB" or "0" */
     SL_OPT_REAL    /* float, finite */
@@ -30,6 +31,8 @@ typedef struct {
     size_t count;
     int items[SL_MAX_LISTED];
 } sl_counts;
+
+int sl_largest_count(const sl_counts *counts);
 
 /* A table of options ends with one that has no name. */
 typedef struct {

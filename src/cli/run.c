@@ -221,5 +221,6 @@ const sl_command sl_run_command = {
         "Streams the model's answer to a prompt. Without one it is a chat, in which each line of\n"
         "standard input is a turn. Sampling and thinking default to what the model recommends.\n",
     .options = OPTIONS,
+    .speculates = true,
     .run = run,
 };

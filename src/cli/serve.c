@@ -165,5 +165,6 @@ const sl_command sl_serve_command = {
         "say. A key is also read from SLUICE_API_KEY. Ctrl-C or SIGTERM lets the requests in\n"
         "progress finish, and a second one stops at once.\n",
     .options = OPTIONS,
+    .speculates = true,
     .run = serve,
 };

@@ -7,7 +7,7 @@
 
 static struct {
     bool flag;
-    int choice, count;
+    int choice, count, draft;
     const char *text, *operand;
     sl_texts texts;
     sl_counts counts;
@@ -25,6 +25,7 @@ static const sl_option SECOND[] = {
     {0, "stop", "TEXT", "texts", SL_OPT_TEXTS, 0, &parsed.texts},
     {'n', "count", "N", "a count", SL_OPT_COUNT, 1, &parsed.count},
     {'d', "depths", "N,...", "counts", SL_OPT_COUNTS, 0, &parsed.counts},
+    {0, "draft", "N", "a length", SL_OPT_DRAFT, 0, &parsed.draft},
     {0, "seed", "N", "a seed", SL_OPT_SEED, 0, &parsed.seed},
     {'z', "size", "SIZE", "a size", SL_OPT_SIZE, 1, &parsed.size},
     {0, "real", "X", "a real", SL_OPT_REAL, 0, &parsed.real},
@@ -78,6 +79,20 @@ static void a_size_needs_a_unit_and_is_binary(void **state) {
                      "23,5G", "1.2.3G", "1e3M", "0x10G", "infG", "9999999G"};
     for (size_t i = 0; i < SL_COUNT(wrong); i++)
         assert_refused(PARSE("--size", wrong[i]), "--size");
+}
+
+static void a_draft_length_is_auto_off_or_fixed(void **state) {
+    (void)state;
+    assert_int_equal(PARSE("--draft", "0"), SLUICE_OK);
+    assert_int_equal(parsed.draft, SLUICE_DRAFT_OFF);
+    assert_int_equal(PARSE("--spec-draft-n-max", "15"), SLUICE_OK);
+    assert_int_equal(parsed.draft, SLUICE_DRAFT_MAX);
+    assert_int_equal(PARSE("--draft=3", "--draft-max", "auto"), SLUICE_OK);
+    assert_int_equal(parsed.draft, SLUICE_DRAFT_AUTO);
+    char *wrong[] = {"", "16", "-1", "1,3", "2.5", "Auto", "off", "99999999999999999999"};
+    for (size_t i = 0; i < SL_COUNT(wrong); i++)
+        assert_refused(PARSE("--draft", wrong[i]),
+                       "--draft takes auto or a whole number from 0 to 15");
 }
 
 static void a_value_that_looks_like_an_option_stays_text(void **state) {
@@ -153,6 +168,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_kind_in_every_spelling),
         cmocka_unit_test(a_size_needs_a_unit_and_is_binary),
+        cmocka_unit_test(a_draft_length_is_auto_off_or_fixed),
         cmocka_unit_test(a_value_that_looks_like_an_option_stays_text),
         cmocka_unit_test(refuses_malformed_numbers),
         cmocka_unit_test(names_what_it_does_not_understand),
