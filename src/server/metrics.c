@@ -87,6 +87,28 @@ static void write_counters(sl_buffer *out, const sl_scheduler_counts *all, uint6
     write_all(out, "counter", counters, SL_COUNT(counters));
 }
 
+/* Each counter has a sample for every drafter, and a name's samples must stand together. */
+static void write_drafts(sl_buffer *out, const sl_draft_counts counts[SL_DRAFT_SOURCES]) {
+    enum { COUNTERS = 4 };
+    for (size_t i = 0; i < COUNTERS; i++) {
+        for (sl_draft_source source = 0; source < SL_DRAFT_SOURCES; source++) {
+            const sl_draft_counts *its = &counts[source];
+            const metric counters[COUNTERS] = {
+                {"draft_rounds_total", "Times that a reply's drafts were verified",
+                 (double)its->rounds},
+                {"draft_hits_total", "Rounds whose first draft was accepted",
+                 (double)its->first_accepted},
+                {"drafted_tokens_total", "Drafts that were verified", (double)its->drafted},
+                {"accepted_tokens_total", "Drafts that became part of a reply",
+                 (double)its->accepted},
+            };
+            if (source == 0) introduce(out, counters[i].name, "counter", counters[i].help);
+            print(out, "sluice_%s{drafter=\"%s\"} %.15g\n", counters[i].name,
+                  sl_draft_source_name(source), counters[i].value);
+        }
+    }
+}
+
 static void write_responses(sl_buffer *out, const sl_tally *tally) {
     introduce(out, "http_responses_total", "counter", "Responses by their status");
     for (int code = 0; code < SL_HTTP_STATUSES; code++)
@@ -110,6 +132,7 @@ void sl_metrics_write(const sl_tally *tally, const sl_runner_report *report,
                       sl_connection_counts connections, sl_buffer *out) {
     write_gauges(out, report, connections.open);
     write_counters(out, &report->counts, connections.refused);
+    write_drafts(out, report->counts.drafts);
     write_responses(out, tally);
     write_histogram(out, "time_to_first_token_seconds", "From a request to its first token",
                     &tally->first_token);

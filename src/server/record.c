@@ -16,12 +16,16 @@ static void tally_times(const sl_call *call, const sl_job_run *run) {
 }
 
 static sl_phrase speed_phrase(const sl_call *call, const sl_job_run *run) {
-    char rate[32] = "";
+    const sl_outcome *outcome = &run->outcome;
+    char rate[32] = "", drafts[64] = "";
     double each = seconds_per_token(run);
     if (each > 0) (void)snprintf(rate, sizeof rate, " at %.1f tok/s", 1 / each);
+    if (outcome->drafted)
+        (void)snprintf(drafts, sizeof drafts, "; %d of %d drafts accepted", outcome->accepted,
+                       outcome->drafted);
     sl_phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "; first token after %.3f s; %d generated%s",
-                   run->first_token_at - call->arrived, run->outcome.reply_tokens, rate);
+    (void)snprintf(phrase.text, sizeof phrase.text, "; first token after %.3f s; %d generated%s%s",
+                   run->first_token_at - call->arrived, outcome->reply_tokens, rate, drafts);
     return phrase;
 }
 

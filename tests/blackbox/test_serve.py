@@ -263,7 +263,8 @@ def test_the_log_says_what_was_cached_and_where_a_prompt_diverged(server):
         text_of(server.post(COMPLETIONS, SHORT | {"prompt": first[:150] + [ending] * 20}))
     server.wait_for_log(
         rf"^{HOST} POST {COMPLETIONS} 200: 128 of 170 tokens cached; diverged at token 150; "
-        r"first token after [\d.]+ s; 4 generated at [\d.]+ tok/s; token limit$"
+        r"first token after [\d.]+ s; 4 generated at [\d.]+ tok/s(; \d of \d drafts accepted)?; "
+        r"token limit$"
     )
 
 
