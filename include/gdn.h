@@ -149,10 +149,10 @@ typedef enum {
 } gdn_kernel;
 
 enum {
-    /* Lets a call with one row for each sequence, and no `starts`, begin before the launch ahead of
-     * it has ended (programmatic dependent launch, from sm_90). The caller promises that unfinished
-     * launches on the stream write nothing of this call but its gdn_rows, and do not read its
-     * slots' states or histories. */
+    /* Lets a call with drafts, or with one row for each sequence and no `starts`, begin before the
+     * launch ahead of it has ended (programmatic dependent launch, from sm_90). The caller promises
+     * that unfinished launches on the stream write nothing of this call but its gdn_rows, and do
+     * not read its slots' states or histories. */
     GDN_OVERLAP_LAUNCH = 1,
     /* For debugging: first checks the indexes, and that g, beta and k follow this header's
      * conventions. It is slow, allocates and synchronizes, and so cannot be captured. */
@@ -230,7 +230,9 @@ GDN_API gdn_status gdn_gated_norm(const gdn_shape *shape, const gdn_mixer *mixer
 /* Settles the drafts of an earlier call with the same shape, pool, batch and kernel. Sequence i
  * keeps its first kept[i] rows (clamped to those it has): its final state, and its history if the
  * pool has one, get the very bits that plain calls on those rows would have left. So pass `history`
- * only if the drafts were convolved, and `final` only if they went through the rule. */
+ * only if the drafts were convolved, and `final` only if they went through the rule.
+ * A log has one entry for each row, so calls whose logs and pools lie end to end, such as a model's
+ * layers, can be settled as one batch. */
 GDN_API gdn_status gdn_keep(const gdn_shape *shape, const int32_t *kept, const gdn_pool *pool,
                             const gdn_batch *batch, const gdn_context *context);
 

@@ -10,6 +10,14 @@ size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits) {
     return (size_t)sl_pool_slots(limits) * GDN_CONV_TAPS * sl_gdn_channels(shape);
 }
 
+void sl_list_pool(const sl_shape *shape, float *states, float *histories, float *rings,
+                  sl_pool_array arrays[SL_POOL_ARRAYS]) {
+    const sl_limits one = {.slots = 1};
+    arrays[0] = (sl_pool_array){states, shape->gdn_layers, sl_layer_state_values(shape, &one)};
+    arrays[1] = (sl_pool_array){histories, shape->gdn_layers, sl_layer_history_values(shape, &one)};
+    arrays[2] = (sl_pool_array){rings, shape->drafter.kind == SL_MTP, sl_ring_values(shape)};
+}
+
 size_t sl_convolved_values(const sl_shape *shape, const sl_limits *limits, sl_gdn_options options) {
     return options.unfused ? (size_t)limits->pass_rows * sl_gdn_channels(shape) : 0;
 }

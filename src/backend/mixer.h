@@ -9,6 +9,23 @@ static inline int sl_pool_slots(const sl_limits *limits) {
     return limits->slots + limits->snapshots;
 }
 
+/* One of the arrays that hold what a snapshot saves: [layers][pool slots][slot_values]. */
+typedef struct {
+    float *values;
+    int layers;
+    size_t slot_values;
+} sl_pool_array;
+
+enum { SL_POOL_ARRAYS = 3 };
+
+void sl_list_pool(const sl_shape *shape, float *states, float *histories, float *rings,
+                  sl_pool_array arrays[SL_POOL_ARRAYS]);
+
+static inline float *sl_pool_place(const sl_pool_array *array, const sl_limits *limits, int layer,
+                                   int pool_slot) {
+    return array->values + ((size_t)layer * sl_pool_slots(limits) + pool_slot) * array->slot_values;
+}
+
 /* Floats in one layer's states and histories, and in the rows between separate steps. */
 size_t sl_layer_state_values(const sl_shape *shape, const sl_limits *limits);
 size_t sl_layer_history_values(const sl_shape *shape, const sl_limits *limits);

@@ -50,7 +50,7 @@ struct rotation {
                     &cosine[i]);
     }
 
-    /* head = rope(rms(head; norm)) */
+    /* head = rope(rms(head; norm)). The roundings are spelt out, as several kernels must agree. */
     __device__ void normalize_and_turn(head_values<WIDTH> &head, const head_values<WIDTH> &norm,
                                        float epsilon) const {
         float squares = 0;
@@ -62,8 +62,8 @@ struct rotation {
 #pragma unroll
         for (int i = 0; i < PAIRS; i++) {
             float x = head.v[i], y = head.v[i + PAIRS];
-            head.v[i] = x * cosine[i] - y * sine[i];
-            head.v[i + PAIRS] = x * sine[i] + y * cosine[i];
+            head.v[i] = fmaf(x, cosine[i], -__fmul_rn(y, sine[i]));
+            head.v[i + PAIRS] = fmaf(x, sine[i], __fmul_rn(y, cosine[i]));
         }
     }
 };

@@ -4,7 +4,9 @@
  * Mapping:  a block per row, KV head and split; page n belongs to split n modulo their number,
  *           whatever the length, so one graph serves every step. Each warp takes 16 tokens of a
  *           page and streams them alone. Earlier tokens are requested before the projection has
- *           ended; the new one is prepared here, cached, and patched into the tiles. */
+ *           ended; the new one is prepared here, cached, and patched into the tiles. Drafts must
+ *           see each other, so a launch of its own caches them first; the tiles are then the same.
+ */
 #include "backend/cuda/kv_cache.cuh"
 
 namespace sluice {
@@ -14,9 +16,10 @@ constexpr int WARPS = PAGE_BLOCKS, THREADS = WARPS * WARP;
 static_assert(SL_CUDA_MAX_GROUP == BLOCK, "a group's queries are the rows of one block");
 
 struct generated_rows {
-    const int32_t *slots, *positions;
+    const sl_row_place *places;
     float *partials;
     int splits;
+    bool appended;
 };
 
 /* What a split has gathered for one head, before the division by its weight. */
@@ -46,6 +49,24 @@ struct split_memory {
     typename cache_rows<WIDTH, KV>::row newest[2]; /* the new token's key and value */
     float top[WARPS][BLOCK], weight[WARPS][BLOCK];
 };
+
+/* A block per row and KV head, with a warp for the key and one for the value. */
+template <int WIDTH, sl_kv_type KV>
+__global__ void __launch_bounds__(2 * WARP)
+    append_kernel(const sl_attention call, const sl_row_place *places) {
+    using cache = cache_rows<WIDTH, KV>;
+    let_next_launch_start();
+    int row = blockIdx.x, kv_head = blockIdx.y, kind = KEY + warp_index();
+    sl_row_place place = places[row];
+    auto *page = cache::page(call, place.slot, place.position / PAGE, kind, kv_head);
+    rotation<WIDTH> turn(call, place.position);
+    head_values<WIDTH> head, norm;
+    norm.load(call.k_norm);
+    wait_for_inputs();
+    head.load(projected_head(call, row, kind, kv_head));
+    if (kind == KEY) turn.normalize_and_turn(head, norm, call.epsilon);
+    cache::write(page[place.position % PAGE], head, kind == VALUE ? call.value_scale : 1);
+}
 
 /* Waits for the projection, then prepares the group's queries and, if asked, the new token. */
 template <int WIDTH, sl_kv_type KV>
@@ -144,25 +165,29 @@ __global__ void __launch_bounds__(THREADS)
     using tile = typename split_memory<WIDTH, KV>::tile;
     auto &shared = shared_memory<split_memory<WIDTH, KV>>();
     int split = blockIdx.x, kv_head = blockIdx.y, row = blockIdx.z;
-    int slot = rows.slots[row], position = rows.positions[row], last_page = position / PAGE;
+    sl_row_place place = rows.places[row];
+    int last_page = place.last / PAGE;
     if (split > last_page) return;
+    int oldest = call.window ? max(0, place.position - call.window + 1) : 0, first_page = split;
+    while (first_page < oldest / PAGE) first_page += rows.splits;
     tile &k = shared.warps[warp_index()].k, &v = shared.warps[warp_index()].v;
 
-    /* Where the new token lies among the warp's 16 of page n; earlier ones are in the cache. */
-    auto newest_in = [&](int n) { return position - n * PAGE - warp_index() * BLOCK; };
+    /* Where a position lies among the warp's 16 of page n. */
+    auto key_of = [&](int position, int n) { return position - n * PAGE - warp_index() * BLOCK; };
+    auto newest_in = [&](int n) { return key_of(place.last, n); };
     auto cached_rows = [&](int n, int kind) {
-        return cache::page(call, slot, n, kind, kv_head) + warp_index() * BLOCK;
+        return cache::page(call, place.slot, n, kind, kv_head) + warp_index() * BLOCK;
     };
     auto request = [&](tile &to, int n, int kind) {
         __syncwarp();
         if (newest_in(n) >= 0)
-            cache::template request<WARP>(to, cached_rows(n, kind), newest_in(n));
+            cache::template request<WARP>(to, cached_rows(n, kind), newest_in(n) + rows.appended);
         close_copy_group();
     };
     auto receive = [&](tile &to, int n, int kind) {
         wait_for_copies<1>();
         __syncwarp();
-        if (int token = newest_in(n), cell = lane_index(); token < BLOCK) {
+        if (int token = newest_in(n), cell = lane_index(); token < BLOCK && !rows.appended) {
             const uint4 *newest = shared.newest[kind - KEY];
             if (cell < tile::CELLS) to.cell(token, cell) = newest[cache::source_of(cell)];
             if (cell < cache::CELLS) cached_rows(n, kind)[token][cell] = newest[cell];
@@ -171,15 +196,17 @@ __global__ void __launch_bounds__(THREADS)
         cache::template widen<WARP>(to);
     };
 
-    request(k, split, KEY);
-    request(v, split, VALUE);
-    prepare_heads(call, row, position, last_page % rows.splits == split, shared);
+    if (rows.appended && key_of(place.run_position, first_page) < BLOCK) wait_for_inputs();
+    request(k, first_page, KEY);
+    request(v, first_page, VALUE);
+    prepare_heads(call, row, place.position, !rows.appended && last_page % rows.splits == split,
+                  shared);
     running_attention<WIDTH, 1> attention;
-    for (int n = split; newest_in(n) >= 0; n += rows.splits) {
+    for (int n = first_page; newest_in(n) >= 0; n += rows.splits) {
         receive(k, n, KEY);
         attention.score(shared.queries, 0, k);
         request(k, n + rows.splits, KEY);
-        attention.mask([&](int, int key) { return key > newest_in(n); });
+        attention.mask([&](int, int key) { return key > newest_in(n) || key < key_of(oldest, n); });
         attention.weigh();
         receive(v, n, VALUE);
         attention.gather(v);
@@ -195,7 +222,7 @@ __global__ void __launch_bounds__(WIDTH)
     constexpr int AT_ONCE = 16;
     let_next_launch_start();
     int head = blockIdx.x, row = blockIdx.y,
-        used = min(rows.splits, rows.positions[row] / PAGE + 1);
+        used = min(rows.splits, rows.places[row].last / PAGE + 1);
     const partial<WIDTH> *partials = partial<WIDTH>::of(call, rows, row, head);
     wait_for_inputs();
     float gate =
@@ -223,6 +250,13 @@ __global__ void __launch_bounds__(WIDTH)
 }
 
 template <int WIDTH, sl_kv_type KV>
+cudaError_t append(cache_rows<WIDTH, KV>, const sl_attention &call, const sl_row_place *places,
+                   int count, cudaStream_t stream) {
+    return launch(append_kernel<WIDTH, KV>, {dim3(count, call.kv_heads), 2 * WARP, 0, stream, true},
+                  call, places);
+}
+
+template <int WIDTH, sl_kv_type KV>
 cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const generated_rows &rows,
                    int count, cudaStream_t stream) {
     launch_shape splits{dim3(rows.splits, call.kv_heads, count), THREADS,
@@ -236,11 +270,16 @@ cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const genera
 } // namespace
 } // namespace sluice
 
-cudaError_t sl_cuda_attend_generated(const sl_attention *call, const int32_t *slots,
-                                     const int32_t *positions, int rows, float *partials,
-                                     cudaStream_t stream) {
-    sluice::generated_rows generated{slots, positions, partials,
-                                     sl_cuda_attention_splits(call->kv_heads)};
+cudaError_t sl_cuda_append(const sl_attention *call, const sl_row_place *places, int rows,
+                           cudaStream_t stream) {
+    return sluice::with_cache_rows(
+        *call, [&](auto cache) { return sluice::append(cache, *call, places, rows, stream); });
+}
+
+cudaError_t sl_cuda_attend_generated(const sl_attention *call, const sl_row_place *places, int rows,
+                                     bool appended, float *partials, cudaStream_t stream) {
+    sluice::generated_rows generated{places, partials, sl_cuda_attention_splits(call->kv_heads),
+                                     appended};
     return sluice::with_cache_rows(
         *call, [&](auto cache) { return sluice::attend(cache, *call, generated, rows, stream); });
 }

@@ -123,7 +123,7 @@ cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const sl_pag
     dim3 tokens(count, PAGE / PREPARE_WARPS, call.kv_heads);
     cudaError_t error = launch(prepare_kernel<WIDTH, KV>, {tokens, PREPARE_WARPS * WARP, 0, stream},
                                call, pages, queries);
-    if (error) return error;
+    if (error || !call.heads) return error;
     launch_shape shape{dim3(call.heads, count), THREADS, sizeof(prompt_memory<WIDTH>), stream};
     return launch(attend_kernel<WIDTH, KV>, shape, call, pages, queries);
 }

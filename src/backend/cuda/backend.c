@@ -43,9 +43,7 @@ static sluice_status probe(const sl_device *device, sl_device_info *info, sluice
     return sl_cuda_check(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), error);
 }
 
-static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
-                                 sluice_error *error) {
-    SL_TRY(sl_mixer_check(shape, GDN_DEVICE_CUDA, device->gdn, error));
+static sluice_status check_layers(const sl_shape *shape, sluice_error *error) {
     if (shape->attention_layers &&
         !sl_cuda_has_attention(shape->attention.width, shape->attention.rotary_width))
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
@@ -60,14 +58,28 @@ static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                        "the router has %d columns; the GPU kernels take up to %d", shape->hidden,
                        SL_CUDA_MAX_ROUTER_COLUMNS);
-    const int widths[] = {shape->hidden, shape->ffn, shape->experts.width, sl_gdn_outputs(shape),
-                          sl_attention_outputs(shape)};
+    const int widths[] = {shape->hidden,
+                          shape->ffn,
+                          shape->experts.width,
+                          sl_gdn_outputs(shape),
+                          sl_attention_outputs(shape),
+                          sl_feature_width(shape)};
     for (size_t i = 0; i < SL_COUNT(widths); i++)
         if (widths[i] > SL_CUDA_MAX_COLUMNS)
             return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                            "a matrix has %d columns; the GPU kernels take up to %d", widths[i],
                            SL_CUDA_MAX_COLUMNS);
     return SLUICE_OK;
+}
+
+static sluice_status check_shape(const sl_device *device, const sl_shape *shape,
+                                 sluice_error *error) {
+    sl_shape drafter = sl_drafter_shape(shape);
+    SL_TRY(sl_mixer_check(shape, GDN_DEVICE_CUDA, device->gdn, error));
+    SL_TRY(check_layers(shape, error));
+    sluice_error cause;
+    if (check_layers(&drafter, &cause) == SLUICE_OK) return SLUICE_OK;
+    return sl_fail(error, cause.status, "in the drafter, %s", cause.message);
 }
 
 static size_t matrix_bytes(const sl_stack *stack) {
@@ -102,8 +114,7 @@ static void destroy(sl_backend *backend) {
     sl_cuda *cuda = (sl_cuda *)backend;
     (void)cudaSetDevice(cuda->device);
     if (cuda->stream) (void)cudaStreamSynchronize(cuda->stream);
-    for (size_t i = 0; i < SL_COUNT(cuda->graphs); i++)
-        if (cuda->graphs[i]) (void)cudaGraphExecDestroy(cuda->graphs[i]);
+    sl_graphs_release(&cuda->graphs);
     for (sl_cuda_weight *weight = cuda->weights, *next; weight; weight = next) {
         next = weight->next;
         free(weight);
@@ -170,14 +181,19 @@ sluice_status sl_cuda_copy(const sl_cuda *cuda, void *to, const void *from, size
     return sl_cuda_check(result ? result : cudaStreamSynchronize(cuda->stream), error);
 }
 
+static sluice_status send_frequencies(const sl_cuda *cuda, sl_shape shape,
+                                      const sl_cache_buffers *cache, sluice_error *error) {
+    float frequencies[SL_MAX_HEAD_WIDTH / 2];
+    int pairs = shape.attention.rotary_width / 2;
+    for (int n = 0; n < pairs; n++) frequencies[n] = sl_rope_frequency(&shape, n);
+    return sl_cuda_copy(cuda, cache->frequencies, frequencies, pairs * sizeof(float), error);
+}
+
 static sluice_status set_up(sl_cuda *cuda, size_t weight_bytes, sluice_error *error) {
     SL_TRY(sl_cuda_check(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking), error));
     SL_TRY(allocate(cuda, weight_bytes, error));
-    float frequencies[SL_MAX_HEAD_WIDTH / 2];
-    int pairs = cuda->shape.attention.rotary_width / 2;
-    for (int n = 0; n < pairs; n++) frequencies[n] = sl_rope_frequency(&cuda->shape, n);
-    SL_TRY(
-        sl_cuda_copy(cuda, cuda->buffers.frequencies, frequencies, pairs * sizeof(float), error));
+    SL_TRY(send_frequencies(cuda, cuda->shape, &cuda->buffers.model, error));
+    SL_TRY(send_frequencies(cuda, sl_drafter_shape(&cuda->shape), &cuda->buffers.drafter, error));
     return sl_blas_create(cuda->buffers.blas_workspace, PASS_ROWS, cuda->stream, &cuda->blas,
                           error);
 }
@@ -213,29 +229,18 @@ static sluice_status read_logits(sl_backend *backend, int index, const float **l
                         count * sizeof(float), error);
 }
 
-/* From one slot of every layer's pool to another. */
-static cudaError_t copy_slot(const sl_cuda *cuda, float *pools, size_t pool_values, int to,
-                             int from) {
-    size_t values = pool_values / sl_pool_slots(&cuda->limits);
-    cudaError_t result = cudaSuccess;
-    for (int layer = 0; layer < cuda->shape.gdn_layers && !result; layer++, pools += pool_values)
-        result = cudaMemcpyAsync(pools + to * values, pools + from * values, values * sizeof *pools,
-                                 cudaMemcpyDeviceToDevice, cuda->stream);
-    return result;
-}
-
 static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
     const sl_cuda *cuda = (sl_cuda *)backend;
-    const sl_limits *limits = &cuda->limits;
+    const sl_cuda_buffers *buffers = &cuda->buffers;
+    sl_pool_array arrays[SL_POOL_ARRAYS];
+    sl_list_pool(&cuda->shape, buffers->gdn_state, buffers->gdn_history, buffers->rings, arrays);
     cudaError_t result = cudaSetDevice(cuda->device);
-    if (!result)
-        result =
-            copy_slot(cuda, cuda->buffers.gdn_state, sl_layer_state_values(&cuda->shape, limits),
-                      slot, limits->slots + snapshot);
-    if (!result)
-        result = copy_slot(cuda, cuda->buffers.gdn_history,
-                           sl_layer_history_values(&cuda->shape, limits), slot,
-                           limits->slots + snapshot);
+    for (const sl_pool_array *array = arrays; array < arrays + SL_POOL_ARRAYS; array++)
+        for (int layer = 0; layer < array->layers && !result; layer++)
+            result = cudaMemcpyAsync(
+                sl_pool_place(array, &cuda->limits, layer, slot),
+                sl_pool_place(array, &cuda->limits, layer, cuda->limits.slots + snapshot),
+                array->slot_values * sizeof(float), cudaMemcpyDeviceToDevice, cuda->stream);
     return sl_cuda_check(result, error);
 }
 
@@ -247,7 +252,8 @@ static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *see
 }
 
 static int launches(const sl_backend *backend) {
-    return ((const sl_cuda *)backend)->launches;
+    const sl_graph *graph = ((const sl_cuda *)backend)->graph;
+    return graph ? graph->kernels : 0;
 }
 
 const sl_backend_ops sl_cuda_backend = {
@@ -273,9 +279,15 @@ const sl_backend_ops sl_cuda_backend = {
     .feed_forward = sl_cuda_stage_feed_forward,
     .use_experts = sl_cuda_stage_use_experts,
     .head = sl_cuda_stage_head,
+    .tap = sl_cuda_stage_tap,
+    .pair = sl_cuda_stage_pair,
+    .carry = sl_cuda_stage_carry,
+    .fuse = sl_cuda_stage_fuse,
+    .append = sl_cuda_stage_append,
     .finish = sl_cuda_finish,
     .read_logits = read_logits,
     .read_routing = sl_cuda_read_routing,
+    .settle = sl_cuda_settle,
     .restore = restore,
     .set_seen = set_seen,
     .launches = launches,

@@ -139,7 +139,7 @@ static cublasStatus_t choose(const sl_blas *blas, kernel *k, int inputs, int out
     return status;
 }
 
-sluice_status sl_blas_multiply(sl_blas *blas, const sl_product *product, sluice_error *error) {
+sluice_status sl_blas_multiply(sl_blas *blas, const sl_blas_product *product, sluice_error *error) {
     kernel *k = blas->kernels;
     while (k && (k->inputs != product->inputs || k->outputs != product->outputs)) k = k->next;
     if (!k) {

@@ -26,10 +26,10 @@ typedef struct {
     float scale;
     const uint16_t *in, *weights;
     float *out;
-} sl_product;
+} sl_blas_product;
 
 /* A shape of weights keeps the kernel of its first call for every number of rows, and that kernel
  * never splits a sum, so a row's bits do not depend on the rows around it. */
-sluice_status sl_blas_multiply(sl_blas *blas, const sl_product *product, sluice_error *error);
+sluice_status sl_blas_multiply(sl_blas *blas, const sl_blas_product *product, sluice_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #define SL_BACKEND_CUDA_KERNELS_H
 
 #include "backend/cuda/plan.h"
+#include "backend/drafts.h"
 
 #include <cuda_runtime_api.h>
 
@@ -177,8 +178,9 @@ typedef struct {
 } sl_page_rows;
 
 typedef struct {
-    int heads, kv_heads, width;
+    int heads, kv_heads, width; /* without heads, `projected` has only keys and values */
     bool gated;
+    int window; /* as in sl_attention_layer, for generated rows */
     float epsilon;
     float value_scale; /* a power of two that keeps cached values in fp16's range */
     const float *q_norm, *k_norm;
@@ -202,7 +204,7 @@ static inline bool sl_cuda_has_attention(int width, int rotary_width) {
     return (width == 256 && rotary_width == 64) || (width == 128 && rotary_width == 128);
 }
 
-/* `queries` is scratch for [count][heads][SL_PAGE_TOKENS][width]. */
+/* `queries` is scratch for [count][heads][SL_PAGE_TOKENS][width]. Without heads it only caches. */
 cudaError_t sl_cuda_attend_prompt(const sl_attention *call, const sl_page_rows *pages, int count,
                                   uint16_t *queries, cudaStream_t stream);
 
@@ -214,10 +216,40 @@ static inline int sl_cuda_attention_splits(int kv_heads) {
 /* Floats that a split keeps for one head, beyond `width`. */
 enum { SL_CUDA_SPLIT_EXTRA = 4 };
 
-/* `partials` is scratch for [rows][heads][splits][width + SL_CUDA_SPLIT_EXTRA]. */
-cudaError_t sl_cuda_attend_generated(const sl_attention *call, const int32_t *slots,
-                                     const int32_t *positions, int rows, float *partials,
-                                     cudaStream_t stream);
+typedef struct __attribute__((aligned(16))) {
+    int32_t slot, position;
+    int32_t run_position; /* earlier passes cached all that comes before it */
+    int32_t last;         /* the last position that the row sees */
+} sl_row_place;
+
+/* Caches the keys and values of generated rows. */
+cudaError_t sl_cuda_append(const sl_attention *call, const sl_row_place *places, int rows,
+                           cudaStream_t stream);
+
+/* Rows that share a run must have been `appended`; a row alone is cached on the way. `partials` is
+ * scratch for [rows][heads][splits][width + SL_CUDA_SPLIT_EXTRA]. */
+cudaError_t sl_cuda_attend_generated(const sl_attention *call, const sl_row_place *places, int rows,
+                                     bool appended, float *partials, cudaStream_t stream);
+
+/* ---- drafts.cu ---- */
+
+/* The rows of a pass, and the features that a drafter gets from them (see backend.h). */
+typedef struct {
+    int rows, saves, hidden, width;
+    const int32_t *starts, *slots, *positions, *save_rows, *save_slots;
+    float epsilon;
+    const float *x;
+    float *features; /* [rows][width] */
+    float *rings;
+} sl_features;
+
+cudaError_t sl_cuda_tap(const sl_features *call, int index, cudaStream_t stream);
+cudaError_t sl_cuda_pair(const sl_features *call, const float *norm, cudaStream_t stream);
+cudaError_t sl_cuda_carry(const sl_features *call, const float *norm, const float *next_norm,
+                          cudaStream_t stream);
+
+/* Finds how many rows each run keeps, counts their draws and lists them for gdn_keep. */
+cudaError_t sl_cuda_judge(const sl_verdict *verdict, cudaStream_t stream);
 
 /* ---- sample.cu ---- */
 
@@ -227,16 +259,18 @@ typedef struct {
     sl_sampling sampling;
     int32_t slot, position;
     bool wanted;
+    int32_t pending_count, pending[SL_MAX_DRAFTS];
 } sl_draw;
 
 typedef struct {
-    int rows, tokens, logit_stride;
+    int rows, tokens, logit_stride, seen_stride;
+    bool counts; /* each draw in `seen` */
     const sl_draw *draws;
     const float *logits;
-    uint32_t *seen;       /* [slots][tokens] */
-    uint32_t *ranks;      /* scratch: [rows][tokens] */
-    uint64_t *group_best; /* scratch: [rows][groups of SL_CUDA_SAMPLE_GROUP tokens] */
-    int32_t *sampled;     /* [rows] */
+    uint32_t *seen;                  /* [slots] rows */
+    uint32_t *ranks;                 /* scratch: [rows][tokens] */
+    uint64_t *group_best;            /* scratch: [rows][groups of SL_CUDA_SAMPLE_GROUP tokens] */
+    int32_t *sampled, *host_sampled; /* [rows], the same in both */
 } sl_draws;
 
 cudaError_t sl_cuda_sample(const sl_draws *call, cudaStream_t stream);

@@ -32,3 +32,10 @@ sl_tiled_matrix sl_parts_of(const sl_tiled_matrix *matrix, bool quantized) {
             some.parts[some.part_count++] = matrix->parts[i];
     return some;
 }
+
+sl_tiled_matrix sl_first_rows(const sl_tiled_matrix *matrix, int rows) {
+    sl_tiled_matrix first = *matrix;
+    first.rows = first.parts[0].rows = SL_MIN(rows, matrix->rows);
+    first.parts[0].row_tiles = SL_DIVIDE_UP(first.rows, SL_TILE_ROWS);
+    return first;
+}

@@ -45,6 +45,9 @@ sl_tiled_matrix sl_tile_layout(const sl_stack *stack);
  * places. */
 sl_tiled_matrix sl_parts_of(const sl_tiled_matrix *matrix, bool quantized);
 
+/* A matrix of one part, with no more than its first `rows` rows. */
+sl_tiled_matrix sl_first_rows(const sl_tiled_matrix *matrix, int rows);
+
 SL_PORTABLE int sl_padded_columns(int columns) {
     return SL_ROUND_UP(columns, SL_SPAN_COLUMNS);
 }

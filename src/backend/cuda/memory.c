@@ -44,6 +44,7 @@ sl_pass_arrays sl_take_pass(sl_arena *arena, const sl_pass *pass) {
     TAKE(arrays.output_rows, pass->output_count);
     TAKE(arrays.draws, pass->output_count);
     TAKE(arrays.pages, most_pages_touched(pass->run_count, pass->rows));
+    TAKE(arrays.places, SL_MIN(pass->rows, SL_MAX_SLOTS));
     TAKE(arrays.save_rows, pass->save_count);
     TAKE(arrays.save_slots, pass->save_count);
     return arrays;
@@ -76,20 +77,22 @@ static void take_expert_work(sl_arena *arena, const sl_shape *shape, const sl_li
     TAKE(buffers->grouping.pair_weights, pairs);
     TAKE(buffers->grouping.members, rows * experts);
     TAKE(buffers->grouping.batches, sl_most_batches((int)pairs, experts, SL_FUSED_MIN_BATCH));
-    TAKE(buffers->inner, 2 * (pairs * shape->experts.width + (size_t)limits->slots * shape->ffn));
+    TAKE(buffers->inner,
+         2 * (pairs * shape->experts.width + (size_t)sl_logit_rows(limits) * shape->ffn));
     TAKE(buffers->scales, pairs);
     TAKE(buffers->operand, pairs * sl_padded_columns(shape->experts.width));
     TAKE(buffers->results, pairs * shape->hidden / 2);
 }
 
 static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
-    size_t expanded = (size_t)sl_padded_columns(most_projected(shape)) *
-                      sl_padded_columns(shape->hidden) * sizeof(uint16_t);
+    size_t expanded =
+        (size_t)sl_padded_columns(SL_MAX(most_projected(shape), sl_feature_width(shape))) *
+        sl_padded_columns(shape->hidden) * sizeof(uint16_t);
     sl_arena experts = {0};
     take_expert_work(&experts, shape, limits, &(sl_expert_buffers){0});
     size_t queries = most_pages_touched(limits->slots, limits->pass_rows) * SL_PAGE_TOKENS *
                      sl_attention_outputs(shape) * sizeof(uint16_t);
-    size_t partials = (size_t)limits->slots * shape->attention.heads *
+    size_t partials = (size_t)sl_logit_rows(limits) * shape->attention.heads *
                       sl_cuda_attention_splits(shape->attention.kv_heads) *
                       (shape->attention.width + SL_CUDA_SPLIT_EXTRA) * sizeof(float);
     size_t gdn = sl_mixer_workspace_bytes(shape, limits, GDN_DEVICE_CUDA);
@@ -99,30 +102,65 @@ static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
     return most;
 }
 
+static int most_inputs(const sl_shape *shape) {
+    return SL_MAX(SL_MAX(shape->hidden, shape->ffn),
+                  SL_MAX(most_mixed(shape), sl_feature_width(shape)));
+}
+
+/* The model and its drafter take turns with these. */
+static void take_rows(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                      sl_cuda_buffers *buffers) {
+    sl_shape drafter = sl_drafter_shape(shape);
+    size_t rows = (size_t)limits->pass_rows;
+    int widest_input = SL_MAX(most_inputs(shape), most_inputs(&drafter));
+    int widest_output = SL_MAX(most_projected(shape), most_projected(&drafter));
+    TAKE(buffers->x, rows * shape->hidden);
+    buffers->projected_values = rows * SL_MAX(widest_output, shape->hidden);
+    TAKE(buffers->projected, buffers->projected_values);
+    TAKE(buffers->mixed, rows * SL_MAX(most_mixed(shape), most_mixed(&drafter)));
+    TAKE(buffers->features, rows * sl_feature_width(shape));
+    TAKE(buffers->row_scales, rows);
+    TAKE(buffers->operand, rows * sl_padded_columns(widest_input));
+    buffers->work_bytes = SL_MAX(work_bytes(shape, limits), work_bytes(&drafter, limits));
+    buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
+    buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
+    buffers->batch =
+        sl_arena_take(arena, sl_batch_scratch_bytes(sl_logit_rows(limits), widest_input), 1);
+}
+
+static void take_verdict(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+                         sl_cuda_buffers *buffers) {
+    size_t sequences = limits->drafts ? (size_t)shape->gdn_layers * limits->slots : 0;
+    TAKE(buffers->gdn_log, sl_log_bytes(shape, limits));
+    TAKE(buffers->kept.starts, sequences + 1);
+    TAKE(buffers->kept.slots, sequences);
+    TAKE(buffers->kept.positions, sequences);
+    TAKE(buffers->kept.counts, sequences);
+}
+
 static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
                          sl_cuda_buffers *buffers) {
     size_t rows = (size_t)limits->pass_rows, logit_rows = (size_t)sl_logit_rows(limits);
-    int widest_input = SL_MAX(SL_MAX(shape->hidden, shape->ffn), most_mixed(shape));
-    TAKE(buffers->frequencies, shape->attention.rotary_width / 2);
-    TAKE(buffers->x, rows * shape->hidden);
-    buffers->projected_values = rows * SL_MAX(most_projected(shape), shape->hidden);
-    TAKE(buffers->projected, buffers->projected_values);
-    TAKE(buffers->mixed, rows * most_mixed(shape));
-    TAKE(buffers->row_scales, rows);
-    TAKE(buffers->operand, rows * sl_padded_columns(widest_input));
-    buffers->work_bytes = work_bytes(shape, limits);
-    buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
-    buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
-    buffers->batch = sl_arena_take(arena, sl_batch_scratch_bytes((int)logit_rows, widest_input), 1);
+    take_rows(arena, shape, limits, buffers);
+    take_verdict(arena, shape, limits, buffers);
     take_expert_work(&(sl_arena){.base = buffers->work}, shape, limits, &buffers->experts);
-    TAKE(buffers->experts.chosen, sl_layer_count(shape) * sl_most_pairs(shape, limits));
+    TAKE(buffers->experts.chosen,
+         (sl_layer_count(shape) + shape->drafter.layers) * sl_most_pairs(shape, limits));
     TAKE(buffers->experts.grouping.counts, shape->experts.count);
     TAKE(buffers->experts.grouping.shared_weights, rows);
     TAKE(buffers->logits, logit_rows * shape->vocabulary);
     TAKE(buffers->largest_weight, 1);
     TAKE(buffers->ranks, logit_rows * shape->tokens);
     TAKE(buffers->group_best, logit_rows * SL_DIVIDE_UP(shape->tokens, SL_CUDA_SAMPLE_GROUP));
+    TAKE(buffers->sampled, logit_rows);
     TAKE(buffers->pass, sl_largest_pass_bytes(limits));
+}
+
+static sl_cache_buffers take_cache(sl_arena *arena, sl_shape shape, const sl_limits *limits) {
+    sl_cache_buffers cache;
+    TAKE(cache.layers, shape.attention_layers * sl_layer_cache_bytes(&shape, limits));
+    TAKE(cache.frequencies, shape.attention.rotary_width / 2);
+    return cache;
 }
 
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
@@ -131,11 +169,13 @@ sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl
     size_t start = arena->used;
     TAKE(buffers.gdn_state, shape->gdn_layers * sl_layer_state_values(shape, limits));
     TAKE(buffers.gdn_history, shape->gdn_layers * sl_layer_history_values(shape, limits));
+    TAKE(buffers.rings, sl_pool_slots(limits) * sl_ring_values(shape));
     TAKE(buffers.seen, (size_t)limits->slots * shape->tokens);
     memory->state = arena->used - start;
 
     start = arena->used;
-    TAKE(buffers.cache, shape->attention_layers * sl_layer_cache_bytes(shape, limits));
+    buffers.model = take_cache(arena, *shape, limits);
+    buffers.drafter = take_cache(arena, sl_drafter_shape(shape), limits);
     TAKE(buffers.page_tables, (size_t)limits->slots * sl_table_stride(limits));
     memory->kv = arena->used - start;
 

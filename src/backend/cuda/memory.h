@@ -23,17 +23,24 @@ typedef struct {
     uint32_t *results;
 } sl_expert_buffers;
 
+/* What the attention of the model, or of its drafter, has to itself. */
+typedef struct {
+    unsigned char *layers; /* [attention layers] caches */
+    float *frequencies;
+} sl_cache_buffers;
+
 typedef struct {
     float *gdn_state, *gdn_history; /* [gdn layers] pools */
-    unsigned char *cache;           /* [attention layers] caches */
-    int32_t *page_tables;           /* [slots][sl_table_stride] */
-    uint32_t *seen;                 /* [slots][tokens] */
-    float *frequencies;
+    float *rings;                   /* MTP's, for the slots of a pool */
+    sl_cache_buffers model, drafter;
+    int32_t *page_tables; /* [slots][sl_table_stride] */
+    uint32_t *seen;       /* [slots][tokens] */
 
     /* Rows of a pass. `projected` receives every matrix product but those added to x directly. */
     float *x, *projected, *mixed, *row_scales;
     size_t projected_values;
     float *convolved; /* for an unfused mixer */
+    float *features;
     uint16_t *operand;
     /* Holds in turn a file's bytes, a matrix in fp16, a mixer's workspace and the experts'. */
     void *work;
@@ -44,6 +51,9 @@ typedef struct {
     float *logits, *largest_weight;
     uint32_t *ranks;
     uint64_t *group_best;
+    int32_t *sampled;
+    unsigned char *gdn_log;
+    sl_kept_rows kept;
     unsigned char *pass;
 } sl_cuda_buffers;
 
@@ -56,7 +66,8 @@ typedef struct {
     int32_t *slots, *positions, *starts; /* of the runs */
     int32_t *tokens, *output_rows, *save_rows, *save_slots;
     sl_draw *draws;
-    sl_page_rows *pages;
+    sl_page_rows *pages;  /* of a prompt */
+    sl_row_place *places; /* of generated rows */
 } sl_pass_arrays;
 
 /* Where the arrays lie depends only on the counts. */

@@ -1,6 +1,4 @@
-/* The two ends of a pass: describing it to the device, and launching and waiting for it. Kernels
- * read slots, lengths and tokens from device memory, so one graph serves every generated pass of
- * the same number of rows. */
+/* The two ends of a pass: describing it to the device, and launching and waiting for it. */
 #include "backend/cuda/state.h"
 #include "base/sizes.h"
 
@@ -30,6 +28,25 @@ static int list_pages(const sl_run *run, sl_page_rows *pages) {
     return count;
 }
 
+static void list_places(const sl_run *run, sl_pass_job job, sl_row_place *places) {
+    for (int i = 0; i < run->rows; i++)
+        places[run->first_row + i] =
+            (sl_row_place){.slot = run->slot,
+                           .position = run->position + i,
+                           .run_position = run->position,
+                           .last = run->position + (job == SL_DRAFT ? run->rows - 1 : i)};
+}
+
+static sl_draw draw_of(const sl_output *output) {
+    sl_draw draw = {.slot = output->slot,
+                    .position = output->position,
+                    .wanted = output->sampling,
+                    .pending_count = output->pending_count};
+    if (output->sampling) draw.sampling = *output->sampling;
+    for (int i = 0; i < output->pending_count; i++) draw.pending[i] = output->pending[i];
+    return draw;
+}
+
 /* Writes the pass into host memory, and returns its size. */
 static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
     sl_arena host = {.base = cuda->host.pass}, device = {.base = cuda->buffers.pass};
@@ -40,16 +57,16 @@ static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
         arrays.slots[i] = pass->runs[i].slot;
         arrays.positions[i] = pass->runs[i].position;
         arrays.starts[i] = pass->runs[i].first_row;
-        cuda->page_count += list_pages(&pass->runs[i], arrays.pages + cuda->page_count);
+        if (pass->kind == SL_GENERATED)
+            list_places(&pass->runs[i], pass->job, arrays.places);
+        else
+            cuda->page_count += list_pages(&pass->runs[i], arrays.pages + cuda->page_count);
     }
     arrays.starts[pass->run_count] = pass->rows;
     memcpy(arrays.tokens, pass->tokens, (size_t)pass->rows * sizeof *pass->tokens);
     for (int i = 0; i < pass->output_count; i++) {
-        const sl_output *output = &pass->outputs[i];
-        arrays.output_rows[i] = output->row;
-        arrays.draws[i] = (sl_draw){
-            .slot = output->slot, .position = output->position, .wanted = output->sampling};
-        if (output->sampling) arrays.draws[i].sampling = *output->sampling;
+        arrays.output_rows[i] = pass->outputs[i].row;
+        arrays.draws[i] = draw_of(&pass->outputs[i]);
     }
     for (int i = 0; i < pass->save_count; i++) {
         arrays.save_rows[i] = pass->saves[i].row;
@@ -68,8 +85,9 @@ bool sl_cuda_begin(sl_backend *backend, const sl_pass *pass) {
     for (int i = 0; i < pass->run_count; i++) send_page_table(cuda, &pass->runs[i]);
     size_t bytes = describe_pass(cuda, pass);
     if (pass->kind == SL_GENERATED) {
-        cuda->head_count = pass->rows;
-        if (cuda->graphs[pass->rows]) return true;
+        cuda->head_count = pass->output_count;
+        cuda->graph = sl_graph_for(&cuda->graphs, pass);
+        if (cuda->graph->launchable) return true;
         cudaError_t result = cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeThreadLocal);
         cuda->recording = !result;
         sl_cuda_note(cuda, result);
@@ -86,8 +104,8 @@ static void end_recording(sl_cuda *cuda) {
     if (cuda->failure.status == SLUICE_OK) {
         size_t nodes = 0;
         sl_cuda_note(cuda, cudaGraphGetNodes(graph, NULL, &nodes));
-        cuda->launches = (int)nodes - 1; /* one node is the copy of the pass */
-        sl_cuda_note(cuda, cudaGraphInstantiate(&cuda->graphs[cuda->pass->rows], graph, 0));
+        cuda->graph->kernels = (int)nodes - 1; /* one node is the copy of the pass */
+        sl_cuda_note(cuda, cudaGraphInstantiate(&cuda->graph->launchable, graph, 0));
     }
     if (graph) (void)cudaGraphDestroy(graph);
 }
@@ -96,7 +114,7 @@ sluice_status sl_cuda_finish(sl_backend *backend, int32_t *tokens, sluice_error 
     sl_cuda *cuda = (sl_cuda *)backend;
     if (cuda->recording) end_recording(cuda);
     if (cuda->pass->kind == SL_GENERATED && cuda->failure.status == SLUICE_OK)
-        sl_cuda_note(cuda, cudaGraphLaunch(cuda->graphs[cuda->pass->rows], cuda->stream));
+        sl_cuda_note(cuda, cudaGraphLaunch(cuda->graph->launchable, cuda->stream));
     sl_cuda_note(cuda, cudaStreamSynchronize(cuda->stream));
     if (cuda->failure.status != SLUICE_OK)
         return sl_fail(error, cuda->failure.status, "%s", cuda->failure.message);

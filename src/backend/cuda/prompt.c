@@ -10,23 +10,30 @@ float sl_operand_scale(float bound) {
     return ldexpf(1, SL_MAX(-LARGEST_SHIFT, SL_MIN(SL_OPERAND_EXPONENT - exponent, LARGEST_SHIFT)));
 }
 
-float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm) {
-    sl_normalize call = {.rows = cuda->pass->rows,
-                         .columns = cuda->shape.hidden,
-                         .x = cuda->buffers.x,
-                         .addend_count = cuda->addends,
-                         .addends = cuda->buffers.projected,
-                         .addend_scales = cuda->buffers.row_scales,
-                         .epsilon = cuda->shape.norm_epsilon,
-                         .out = cuda->buffers.operand};
-    if (norm) {
-        call.norm = sl_cuda_values(norm);
-        call.scale = sl_operand_scale(sl_cuda_weight_of(norm)->vector.largest *
-                                      sqrtf((float)cuda->shape.hidden));
-    }
+/* Completes a call that has its norm, if any. */
+static void normalize(sl_cuda *cuda, sl_normalize call) {
+    call.rows = cuda->pass->rows;
+    call.columns = cuda->shape.hidden;
+    call.x = cuda->buffers.x;
+    call.addend_count = cuda->addends;
+    call.addends = cuda->buffers.projected;
+    call.addend_scales = cuda->buffers.row_scales;
     sl_cuda_note(cuda, sl_cuda_normalize(&call, cuda->stream));
     cuda->addends = 0;
-    return call.scale;
+}
+
+void sl_prompt_add_waiting(sl_cuda *cuda) {
+    if (cuda->addends) normalize(cuda, (sl_normalize){0});
+}
+
+float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm) {
+    float scale = sl_operand_scale(sl_cuda_weight_of(norm)->vector.largest *
+                                   sqrtf((float)cuda->shape.hidden));
+    normalize(cuda, (sl_normalize){.norm = sl_cuda_values(norm),
+                                   .epsilon = cuda->shape.norm_epsilon,
+                                   .scale = scale,
+                                   .out = cuda->buffers.operand});
+    return scale;
 }
 
 sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
@@ -49,13 +56,13 @@ static void multiply_expanded(sl_cuda *cuda, const sl_tiled_matrix *matrix, cons
     sl_cuda_note(cuda,
                  sl_cuda_expand(matrix, call->weight_scale, cuda->buffers.work, cuda->stream));
     /* Outputs that only pad the rows come from whatever follows the matrix, and are never read. */
-    sl_product product = {.rows = call->rows,
-                          .inputs = sl_padded_columns(matrix->columns),
-                          .outputs = call->out_stride,
-                          .scale = call->out_scale,
-                          .in = call->in,
-                          .weights = cuda->buffers.work,
-                          .out = call->out};
+    sl_blas_product product = {.rows = call->rows,
+                               .inputs = sl_padded_columns(matrix->columns),
+                               .outputs = call->out_stride,
+                               .scale = call->out_scale,
+                               .in = call->in,
+                               .weights = cuda->buffers.work,
+                               .out = call->out};
     if (cuda->failure.status == SLUICE_OK)
         (void)sl_blas_multiply(cuda->blas, &product, &cuda->failure);
 }
@@ -92,6 +99,12 @@ void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input
     sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
     /* The next norm reads x anyway, and adds the product then. */
     cuda->addends = multiply(cuda, matrix, 1, most_splits(cuda));
+}
+
+void sl_prompt_replace(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in) {
+    sl_prompt_add(cuda, matrix,
+                  (sl_narrow){.columns = matrix->columns, .in_stride = matrix->columns, .in = in});
+    normalize(cuda, (sl_normalize){.replaces = true});
 }
 
 void sl_prompt_feed_forward(sl_cuda *cuda, const sl_tiled_matrix *gate_up,

@@ -7,7 +7,10 @@
 /* The power of two that brings values up to `bound` just inside an operand's range. */
 float sl_operand_scale(float bound);
 
-/* Brings x up to date. With a norm it also sets operand = rms(x; norm) times the scale returned. */
+/* Brings x up to date. */
+void sl_prompt_add_waiting(sl_cuda *cuda);
+
+/* The same, and sets operand = rms(x; norm) times the scale returned. */
 float sl_prompt_normalize(sl_cuda *cuda, const sl_vector *norm);
 
 /* A fused product of the operand, for the caller to say where its results go. */
@@ -22,6 +25,9 @@ bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float oper
 
 /* x += matrix * the rows that `input` reads. Its count of rows and its outputs are set here. */
 void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input);
+
+/* x = matrix * in, for packed rows. */
+void sl_prompt_replace(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in);
 
 /* x += weights[row] * the feed-forward of the operand. `weights` may be NULL. */
 void sl_prompt_feed_forward(sl_cuda *cuda, const sl_tiled_matrix *gate_up,

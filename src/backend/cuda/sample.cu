@@ -42,6 +42,7 @@ __global__ void __launch_bounds__(SCORE_WARPS *WARP) score_kernel(const sl_draws
     size_t row = blockIdx.y;
     const sl_draw draw = call.draws[row];
     int group = blockIdx.x * SCORE_WARPS + warp_index();
+    int pending = call.draws[row].pending[min(lane_index(), SL_MAX_DRAFTS - 1)];
     wait_for_inputs();
     if (!draw.wanted || group >= group_count(call)) return;
     float logits[GROUP / WARP];
@@ -50,7 +51,12 @@ __global__ void __launch_bounds__(SCORE_WARPS *WARP) score_kernel(const sl_draws
     for (int i = 0; i < GROUP / WARP; i++) {
         int token = min(group * GROUP + i * WARP + lane_index(), call.tokens - 1);
         logits[i] = __ldcg(call.logits + row * call.logit_stride + token);
-        seen[i] = __ldcg(call.seen + size_t(draw.slot) * call.tokens + token);
+        seen[i] = __ldcg(call.seen + size_t(draw.slot) * call.seen_stride + token);
+    }
+    for (int n = 0; n < draw.pending_count; n++) {
+        int place = __shfl_sync(ALL_LANES, pending, n) - group * GROUP - lane_index();
+#pragma unroll
+        for (int i = 0; i < GROUP / WARP; i++) seen[i] += place == i * WARP;
     }
     key best = 0;
 #pragma unroll
@@ -197,6 +203,7 @@ __device__ int draw_token(const sl_draws &call, const sl_draw &draw, Groups grou
 }
 
 __global__ void __launch_bounds__(THREADS) draw_kernel(const sl_draws call) {
+    let_next_launch_start();
     const sl_draw draw = call.draws[blockIdx.x];
     wait_for_inputs();
     if (!draw.wanted) return;
@@ -215,8 +222,9 @@ __global__ void __launch_bounds__(THREADS) draw_kernel(const sl_draws call) {
     else if (draw.sampling.temperature > 0 && isfinite(score_of(best))) /* a penalty can overflow */
         token = draw_token(call, draw, groups, score_of(best));
     if (threadIdx.x != 0) return;
-    call.sampled[blockIdx.x] = token;
-    if (token != SL_NO_TOKEN) atomicAdd(call.seen + size_t(draw.slot) * call.tokens + token, 1);
+    call.sampled[blockIdx.x] = call.host_sampled[blockIdx.x] = token;
+    if (call.counts && token != SL_NO_TOKEN)
+        atomicAdd(call.seen + size_t(draw.slot) * call.seen_stride + token, 1);
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #define SL_BACKEND_CUDA_STATE_H
 
 #include "backend/cuda/blas.h"
+#include "backend/cuda/graphs.h"
 #include "backend/cuda/memory.h"
 
 /* What is behind an sl_matrix or an sl_vector. */
@@ -45,18 +46,16 @@ typedef struct {
     sl_host_buffers host;
     sl_cuda_weight *weights;
 
-    /* A generated pass of each number of rows is recorded once and then replayed. */
-    cudaGraphExec_t graphs[SL_MAX_SLOTS + 1];
+    sl_graphs graphs;
+    sl_graph *graph; /* of the latest generated pass, or NULL */
     bool recording;
-    int launches;
 
     /* The pass under way. */
     const sl_pass *pass;
     sl_pass_arrays arrays;
     int page_count, head_count;
-    int addends;           /* x still lacks row_scales times so many in `projected` */
-    float projected_bound; /* no output of the latest `project` is larger */
-    sluice_error failure;  /* the first of the pass */
+    int addends;          /* x still lacks row_scales times so many in `projected` */
+    sluice_error failure; /* the first of the pass */
 } sl_cuda;
 
 static inline const sl_cuda_weight *sl_cuda_weight_of(const void *handle) {
@@ -69,6 +68,13 @@ static inline const sl_tiled_matrix *sl_cuda_tiled(const sl_matrix *matrix) {
 
 static inline const float *sl_cuda_values(const sl_vector *vector) {
     return sl_cuda_weight_of(vector)->vector.values;
+}
+
+/* DFlash's features are too wide for the mat-vec's shared memory. A drafter need not give the same
+ * bits for every kind of row, so they always take a prompt's product. */
+static inline bool sl_cuda_skips_matvec(const sl_cuda *cuda, const sl_tiled_matrix *matrix) {
+    return cuda->shape.drafter.kind == SL_DFLASH &&
+           matrix->columns == sl_feature_width(&cuda->shape);
 }
 
 sluice_status sl_cuda_check(cudaError_t result, sluice_error *error);
@@ -100,11 +106,24 @@ void sl_cuda_stage_use_experts(sl_backend *backend, const sl_vector *norm,
 sluice_status sl_cuda_read_routing(sl_backend *backend, int layer, const int32_t **experts,
                                    sluice_error *error);
 
+/* attention.c */
+void sl_cuda_stage_attend(sl_backend *backend, const sl_attention_layer *layer);
+void sl_cuda_stage_append(sl_backend *backend, const sl_attention_layer *layer);
+
+/* drafting.c */
+void sl_cuda_stage_tap(sl_backend *backend, int index);
+void sl_cuda_stage_pair(sl_backend *backend, const sl_vector *norm);
+void sl_cuda_stage_carry(sl_backend *backend, const sl_vector *norm, const sl_vector *next_norm);
+void sl_cuda_stage_fuse(sl_backend *backend, const sl_matrix *matrix);
+sluice_status sl_cuda_settle(sl_backend *backend, int most, sluice_error *error);
+
 /* stages.c */
+void sl_cuda_multiply_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_matvec *call);
+/* For the pass under way, without the members that belong to one layer. */
+sl_mixer_call sl_cuda_mixer_call(const sl_cuda *cuda);
 void sl_cuda_stage_embed(sl_backend *backend, const sl_matrix *table);
 void sl_cuda_stage_project(sl_backend *backend, const sl_vector *norm, const sl_matrix *matrix);
 void sl_cuda_stage_gdn_mix(sl_backend *backend, const sl_gdn_layer *layer);
-void sl_cuda_stage_attend(sl_backend *backend, const sl_attention_layer *layer);
 void sl_cuda_stage_add_mixed(sl_backend *backend, const sl_matrix *matrix);
 void sl_cuda_stage_feed_forward(sl_backend *backend, const sl_vector *norm,
                                 const sl_matrix *gate_up, const sl_matrix *down);

@@ -9,7 +9,7 @@ namespace gdn {
 /* These advance the states. Only `decode`, for one row a sequence, also advances the history. */
 cudaError_t naive(const gdn_call &c, cudaStream_t stream);
 cudaError_t decode(const gdn_call &c, bool overlap, cudaStream_t stream);
-cudaError_t recurrent(const gdn_call &c, cudaStream_t stream);
+cudaError_t recurrent(const gdn_call &c, bool overlap, cudaStream_t stream);
 cudaError_t chunked(const gdn_call &c, void *workspace, cudaStream_t stream);
 size_t chunked_workspace_bytes(const gdn_shape &shape, int sequences, int rows);
 

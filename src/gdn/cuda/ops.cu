@@ -35,9 +35,10 @@ gdn_status advance(const gdn_call *call, const gdn_context *context) {
         return conclude(error, c, stream);
     }
     bool one_row_each = !c.batch.starts && c.batch.rows == c.batch.sequences;
+    bool overlap = context->flags & GDN_OVERLAP_LAUNCH;
     if (one_row_each && !c.batch.log && !c.batch.snapshots)
-        return status_of(gdn::decode(c, context->flags & GDN_OVERLAP_LAUNCH, stream));
-    return conclude(gdn::recurrent(c, stream), c, stream);
+        return status_of(gdn::decode(c, overlap, stream));
+    return conclude(gdn::recurrent(c, overlap && c.batch.log, stream), c, stream);
 }
 
 gdn_status convolve(const gdn_call *call, const gdn_context *context) {

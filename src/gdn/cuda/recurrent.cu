@@ -184,6 +184,7 @@ __device__ void walk(const gdn_call &c, const gdn_sequence &sequence, const stre
                 prepare_heads<MIXER, shape::AT_ONCE>(c, rows, first, role, shared);
         }
         __syncthreads();
+        let_next_launch_start();
         if (MIXER)
             mail.expect(max(0, min(OWNED, rows.end_row - start - int(blockIdx.z) * OWNED)) * WIDTH);
         if (round == 0) state.settle(c.pool.layout, sequence.fresh && !whole.quiet);
@@ -235,6 +236,7 @@ __global__ void __launch_bounds__(block_shape<SLICES>::THREADS, SLICES == 1 ? 1 
 
     gdn_sequence sequence = gdn_sequence_at(&c, index);
     stretch whole{sequence.first_row, sequence.end_row, finishing};
+    wait_for_inputs();
     if (sequence.padding) {
         for (int row = whole.first_row; row < whole.end_row && threadIdx.x < WIDTH && !finishing;
              row++)
@@ -252,7 +254,8 @@ __global__ void __launch_bounds__(block_shape<SLICES>::THREADS, SLICES == 1 ? 1 
     if (MIXER) mailbox<SLICES>::close();
 }
 
-cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaStream_t stream) {
+cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, bool overlap,
+                             cudaStream_t stream) {
     auto sliced =
         c.conv ? recurrent_kernel<true, MOST_SLICES> : recurrent_kernel<false, MOST_SLICES>;
     auto whole = c.conv ? recurrent_kernel<true, 1> : recurrent_kernel<false, 1>;
@@ -260,18 +263,18 @@ cudaError_t launch_recurrent(const gdn_call &c, int count, bool finishing, cudaS
     int slices = slice ? MOST_SLICES : 1,
         threads = slice ? block_shape<MOST_SLICES>::THREADS : block_shape<1>::THREADS;
     launch_shape shape{
-        dim3(count, c.shape.value_heads, slices), threads, 0, stream, false, c.conv ? slices : 1};
+        dim3(count, c.shape.value_heads, slices), threads, 0, stream, overlap, c.conv ? slices : 1};
     return launch(slice ? sliced : whole, shape, c, finishing);
 }
 
 } // namespace
 
-cudaError_t recurrent(const gdn_call &c, cudaStream_t stream) {
-    return launch_recurrent(c, c.batch.sequences, false, stream);
+cudaError_t recurrent(const gdn_call &c, bool overlap, cudaStream_t stream) {
+    return launch_recurrent(c, c.batch.sequences, false, overlap, stream);
 }
 
 cudaError_t finish_snapshots(const gdn_call &c, cudaStream_t stream) {
-    return launch_recurrent(c, c.batch.snapshots, true, stream);
+    return launch_recurrent(c, c.batch.snapshots, true, false, stream);
 }
 
 } // namespace gdn

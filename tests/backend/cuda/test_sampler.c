@@ -41,6 +41,8 @@ static int32_t *draw_on_gpu(const sl_draw *draws, const float *logits, uint32_t 
     sl_draws call = {.rows = ROWS,
                      .tokens = tokens,
                      .logit_stride = tokens,
+                     .seen_stride = tokens,
+                     .counts = true,
                      .draws = to_device(draws, ROWS * sizeof *draws),
                      .logits = to_device(logits, count * sizeof *logits),
                      .seen = to_device(seen, count * sizeof *seen),
@@ -48,6 +50,7 @@ static int32_t *draw_on_gpu(const sl_draw *draws, const float *logits, uint32_t 
                      .group_best = device_poisoned(sizeof(uint64_t) * ROWS *
                                                    SL_DIVIDE_UP(tokens, SL_CUDA_SAMPLE_GROUP)),
                      .sampled = device_poisoned(ROWS * sizeof(int32_t))};
+    call.host_sampled = call.sampled;
     assert_cuda(sl_cuda_sample(&call, NULL));
     int32_t *sampled = from_device(call.sampled, ROWS * sizeof *sampled);
     device_copy(seen, call.seen, count * sizeof *seen);
@@ -55,6 +58,18 @@ static int32_t *draw_on_gpu(const sl_draw *draws, const float *logits, uint32_t 
                           call.ranks, call.group_best, call.sampled};
     for (size_t i = 0; i < SL_COUNT(used); i++) device_free(used[i]);
     return sampled;
+}
+
+/* Each draft is what would have been drawn without it, so that ignoring it shows. */
+static int32_t draw_after_drafts(sl_draw *draw, int drafts, const float *logits, uint32_t *seen,
+                                 int tokens, sl_candidate *scratch) {
+    int32_t token = sl_sample(&draw->sampling, draw->position, logits, seen, tokens, scratch);
+    while (token != SL_NO_TOKEN && draw->pending_count < drafts) {
+        seen[draw->pending[draw->pending_count++] = token]++;
+        token = sl_sample(&draw->sampling, draw->position, logits, seen, tokens, scratch);
+    }
+    for (int i = 0; i < draw->pending_count; i++) seen[draw->pending[i]]--;
+    return token;
 }
 
 static void check_rules(int tokens, logit_shape shape) {
@@ -78,9 +93,9 @@ static void check_rules(int tokens, logit_shape shape) {
             draws[row] =
                 (sl_draw){RULES[rule], .slot = SLOTS - 1 - row, .position = row, .wanted = true};
             draws[row].sampling.seed = random_bits(&seed);
-            const uint32_t *slot_seen = seen + (size_t)draws[row].slot * tokens;
-            wanted[row] = sl_sample(&draws[row].sampling, row, logits + (size_t)row * tokens,
-                                    slot_seen, tokens, scratch);
+            uint32_t *slot_seen = seen + (size_t)draws[row].slot * tokens;
+            wanted[row] = draw_after_drafts(&draws[row], 2 * row, logits + (size_t)row * tokens,
+                                            slot_seen, tokens, scratch);
             before[row] = wanted[row] == SL_NO_TOKEN ? 0 : slot_seen[wanted[row]];
         }
         int32_t *sampled = draw_on_gpu(draws, logits, seen, tokens);
