@@ -68,25 +68,32 @@ static void back_to_back_calls(gdn_kernel kernel) {
     check_chain(kernel, launch_in_a_row);
 }
 
-/* Two layers' decode steps, the second reading what the first writes: only its rows must wait. */
-static void overlapped_launches(gdn_kernel kernel) {
-    const problem *p = problem_for((scenario){.level = MIXER, .sequences = 2, .length = 1});
+/* Two layers' calls, the second reading what the first writes: only its rows must wait. More rows
+ * than one are drafts. */
+static void check_overlap(gdn_kernel kernel, int rows) {
+    const problem *p = problem_for((scenario){.level = MIXER, .sequences = 2, .length = rows});
     trial second[2];
     for (int overlap = 0; overlap < 2; overlap++) {
         trial first = open_trial(p, kernel, "the first layer");
         second[overlap] = open_trial(p, kernel, overlap ? "overlapped" : "no overlap");
-        step s = {.flags = overlap ? GDN_OVERLAP_LAUNCH : 0};
+        step s = {.flags = overlap ? GDN_OVERLAP_LAUNCH : 0, .drafts = rows > 1};
         call calls[] = {prepare(&first, s), prepare(&second[overlap], s)};
         gdn_status statuses[2];
         calls[1].mixer.z = calls[0].mixer.out;
         launch_in_a_row(calls, statuses, 2);
         for (int i = 0; i < 2; i++) collect(&calls[i], statuses[i]);
+        for (int i = 0; i < 2 && s.drafts; i++) keep(&calls[i], (int32_t[]){rows, rows});
         for (int i = 0; i < 2; i++) release(&calls[i]);
         expect_accurate(&first);
         close_trial(&first);
     }
     close_expecting_same(&second[1], &second[0]);
     close_trial(&second[0]);
+}
+
+static void overlapped_launches(gdn_kernel kernel) {
+    check_overlap(kernel, 1);
+    check_overlap(kernel, 4);
 }
 
 #ifdef TEST_ON_GPU
