@@ -23,9 +23,8 @@ WORDS = [
 
 @pytest.fixture(scope="module")
 def start(program, bundled_model, device):
-    return lambda: serve(
-        program, bundled_model, "--parallel", PARALLEL, "-c", CONTEXT, device=device
-    )
+    options = "--deterministic", "--parallel", PARALLEL, "-c", CONTEXT
+    return lambda: serve(program, bundled_model, *options, device=device)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +90,9 @@ def test_concurrent_requests_each_get_their_solo_reply(server):
     connections = [begin_chat(server, messages, ignore_eos=True) for messages in conversations]
     together = [finish(connection).choice for connection in connections]
     grown = {name: value - before.get(name, 0) for name, value in server.metrics().items()}
-    assert grown["sluice_reply_tokens_total"] > 2 * grown["sluice_steps_total"], "no batching"
+    accepted = sum(value for name, value in grown.items() if "accepted_tokens" in name)
+    drawn = grown["sluice_reply_tokens_total"] - accepted
+    assert drawn > 2 * grown["sluice_steps_total"], "no batching"
     assert together == [chat(server, each, ignore_eos=True).choice for each in conversations]
 
 

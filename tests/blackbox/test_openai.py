@@ -25,7 +25,7 @@ PROSE = "It is a truth universally"
 
 @pytest.fixture(scope="module")
 def server(program, bundled_model, device):
-    with serve(program, bundled_model, "-c", CONTEXT, device=device) as running:
+    with serve(program, bundled_model, "--deterministic", "-c", CONTEXT, device=device) as running:
         yield running
 
 
