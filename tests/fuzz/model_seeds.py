@@ -8,7 +8,7 @@ import gguf
 
 from modelkit.folder import write_folder, write_tokenizer
 from modelkit.gguf_file import write_gguf
-from modelkit.shape import SHAPES, slots
+from modelkit.shape import SHAPES, dflash_shape, slots
 from modelkit.synthetic import synthesize
 from modelkit.vocabulary import made_up_vocabulary
 
@@ -32,6 +32,12 @@ def narrow_shapes():
             shape = replace(shape, experts=2, used_experts=1, expert_ffn=32)
         yield shape
         yield replace(shape, tied=True, mtp=shape.hybrid, fused_experts=bool(shape.experts))
+
+
+def narrow_dflash():
+    """It fits the model that readers.c makes up."""
+    shape = dflash_shape(next(narrow_shapes()))
+    return synthesize(replace(shape, head_width=16, rotary_width=16, window=8), "bf16")
 
 
 def halves(shape):
@@ -64,6 +70,7 @@ def gguf_seeds(scratch):
         write_gguf(synthesize(shape, mix), scratch / f"m{number}.gguf", split)
         first, *rest = map(gguf_part, sorted(scratch.glob(f"m{number}*.gguf")))
         yield NEXT.join([first, b"".join(rest), TEXTS[number % 2]])
+    yield gguf_part(write_gguf(narrow_dflash(), scratch / "dflash.gguf"))
 
 
 def safetensors_seeds(scratch):
@@ -74,6 +81,8 @@ def safetensors_seeds(scratch):
         multimodal = shape.hybrid and not shape.tied
         folder = write_folder(synthesize(shape, "bf16"), scratch / str(number), split, multimodal)
         yield NEXT.join(folder_part(folder / name) for name in names)
+    folder = write_folder(narrow_dflash(), scratch / "dflash")
+    yield NEXT.join(folder_part(folder / name) for name in names)
 
 
 def tokenizer_seeds(scratch):

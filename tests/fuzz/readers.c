@@ -25,21 +25,53 @@ static void decode_stack(const sl_stack *stack) {
     }
 }
 
-static void read_weights(const sl_source *source) {
-    sl_weights weights;
-    sluice_error error = {0};
-    if (!succeeded(sl_describe(source, &weights, &error), &error)) return;
-    REQUIRE(weights.layer_count == weights.shape.gdn_layers + weights.shape.attention_layers);
-    decode_stack(&weights.embedding);
-    decode_stack(&weights.head);
-    for (int i = 0; i < weights.layer_count; i++) {
-        const sl_layer_weights *layer = &weights.layers[i];
+static void decode_layers(const sl_layer_weights *layers, int count) {
+    for (int i = 0; i < count; i++) {
+        const sl_layer_weights *layer = &layers[i];
         const sl_stack *stacks[] = {&layer->input,      &layer->output, &layer->gate_up,
                                     &layer->down,       &layer->router, &layer->expert_gate_up,
                                     &layer->expert_down};
         for (size_t j = 0; j < SL_COUNT(stacks); j++) decode_stack(stacks[j]);
     }
+}
+
+static void decode_drafter(const sl_weights *weights) {
+    const sl_drafter_weights *drafter = &weights->drafter;
+    REQUIRE(drafter->most_drafts >= 1 && drafter->most_drafts <= SL_MAX_DRAFTS);
+    REQUIRE(drafter->mask_token >= 0 && drafter->mask_token < weights->shape.vocabulary);
+    REQUIRE(drafter->fuse.parts[0].columns == sl_feature_width(&weights->shape));
+    for (int i = 0; i < weights->shape.drafter.features; i++)
+        REQUIRE(drafter->taps[i] >= 0 && drafter->taps[i] <= weights->layer_count);
+    decode_stack(&drafter->fuse);
+    decode_stack(&drafter->embedding);
+    decode_stack(&drafter->head);
+    decode_layers(drafter->layers, weights->shape.drafter.layers);
+}
+
+static void read_weights(const sl_source *source) {
+    sl_weights weights;
+    sluice_error error = {0};
+    if (!succeeded(sl_describe(source, &weights, &error), &error)) return;
+    REQUIRE(weights.layer_count == sl_layer_count(&weights.shape));
+    decode_stack(&weights.embedding);
+    decode_stack(&weights.head);
+    decode_layers(weights.layers, weights.layer_count);
+    if (succeeded(sl_describe_mtp(source, &weights, &error), &error)) decode_drafter(&weights);
     sl_weights_release(&weights);
+}
+
+/* The model has the sizes of the seeds, and nothing else that a drafter needs. */
+static void read_dflash(const sl_source *source) {
+    enum { LAYERS = 2, HIDDEN = 32, VOCABULARY = 280 };
+    static const float table[VOCABULARY][HIDDEN];
+    sl_weights model = {
+        .shape = {.hidden = HIDDEN, .vocabulary = VOCABULARY, .norm_epsilon = 1e-6f},
+        .layer_count = LAYERS,
+        .embedding = {.count = 1, .parts = {{SL_F32, VOCABULARY, HIDDEN, table}}},
+    };
+    sluice_error error = {0};
+    if (succeeded(sl_describe_dflash(source, &model, &error), &error)) decode_drafter(&model);
+    sl_drafter_release(&model);
 }
 
 static bool is_ascii(sl_string text) {
@@ -95,6 +127,7 @@ void read_model(const char *path, sl_string text) {
     sluice_error error = {0};
     if (!succeeded(sl_source_open(path, &source, &error), &error)) return;
     read_weights(source);
+    read_dflash(source);
     read_tokenizer(source, text);
     sl_source_close(source);
 }

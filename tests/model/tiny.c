@@ -63,12 +63,26 @@ static const struct {
     [ATTENTION_OUT] = {"attn_output.weight", "self_attn.o_proj.weight", HIDDEN, HEADS *WIDTH},
 };
 
+void add_prefixed(json_t *object, const char *prefix, json_t *members) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(members, key, value) {
+        char name[SL_MAX_TENSOR_NAME];
+        (void)snprintf(name, sizeof name, "%s%s", prefix, key);
+        if (json_is_null(value))
+            json_object_del(object, name);
+        else
+            json_object_set(object, name, value);
+    }
+    json_decref(members);
+}
+
 json_t *tiny_gguf_keys(const char *architecture) {
     json_t *keys = draft("{'block_count': 2, 'context_length': 512, 'embedding_length': 32,"
                          " 'feed_forward_length': 160, 'attention.head_count': 4,"
                          " 'attention.head_count_kv': 2, 'attention.key_length': 16,"
                          " 'attention.layer_norm_rms_epsilon': 1e-6, 'rope.freq_base': 1e7}");
-    if (strstr(architecture, "qwen35"))
+    if (strstr(architecture, "qwen35") && !strstr(architecture, "dflash"))
         revise(keys, "{'rope.dimension_count': 4, 'ssm.conv_kernel': 4, 'ssm.state_size': 5,"
                      " 'ssm.group_count': 3, 'ssm.time_step_rank': 12, 'ssm.inner_size': 96,"
                      " 'full_attention_interval': 2}");
@@ -76,14 +90,10 @@ json_t *tiny_gguf_keys(const char *architecture) {
         revise(keys,
                "{'expert_count': 3, 'expert_used_count': 2, 'expert_feed_forward_length': 64}");
 
-    json_t *prefixed = json_pack("{s:s}", "general.architecture", architecture), *value;
-    const char *key;
-    json_object_foreach(keys, key, value) {
-        char name[SL_MAX_TENSOR_NAME];
-        (void)snprintf(name, sizeof name, "%s.%s", architecture, key);
-        json_object_set(prefixed, name, value);
-    }
-    json_decref(keys);
+    json_t *prefixed = json_pack("{s:s}", "general.architecture", architecture);
+    char prefix[SL_MAX_TENSOR_NAME];
+    (void)snprintf(prefix, sizeof prefix, "%s.", architecture);
+    add_prefixed(prefixed, prefix, keys);
     return prefixed;
 }
 
@@ -138,6 +148,11 @@ static json_t *tiny_tensors(bool hybrid, const char *root, bool folder) {
     return all;
 }
 
+void tiny_add_attention(json_t *all, const char *prefix, bool hybrid, bool folder) {
+    add(all, prefix, MIXER_NORM, DOWN, hybrid, folder);
+    add(all, prefix, Q, ATTENTION_OUT, hybrid, folder);
+}
+
 json_t *tiny_gguf_tensors(bool hybrid) {
     return tiny_tensors(hybrid, "", false);
 }
@@ -162,7 +177,7 @@ static void assert_stack(const sl_stack *stack, int first, int last, bool hybrid
     }
 }
 
-static void assert_layer(const sl_layer_weights *layer, bool hybrid, float norm_offset) {
+void assert_tiny_layer(const sl_layer_weights *layer, bool hybrid, float norm_offset) {
     assert_vector(layer->mixer_norm, MIXER_NORM, norm_offset);
     assert_vector(layer->ffn_norm, FFN_NORM, norm_offset);
     assert_stack(&layer->gate_up, GATE, UP, hybrid);
@@ -203,8 +218,20 @@ void assert_tiny(const sl_weights *weights, bool hybrid, float norm_offset) {
     assert_vector(weights->final_norm, FINAL_NORM, norm_offset);
     for (int layer = 0; layer < weights->layer_count; layer++) {
         assert_int_equal(weights->layers[layer].is_gdn, hybrid && layer == 0);
-        assert_layer(&weights->layers[layer], hybrid, norm_offset);
+        assert_tiny_layer(&weights->layers[layer], hybrid, norm_offset);
     }
+}
+
+void assert_filled(const sl_stack *stack, float fill, int rows, int columns) {
+    assert_int_equal(stack->count, 1);
+    assert_true(stack->parts[0].rows == rows && stack->parts[0].columns == columns);
+    assert_memory_equal(stack->parts[0].data, &fill, sizeof fill);
+}
+
+void assert_no_drafter(const sl_weights *weights) {
+    static const sl_weights none;
+    assert_memory_equal(&weights->drafter, &none.drafter, sizeof none.drafter);
+    assert_memory_equal(&weights->shape.drafter, &none.shape.drafter, sizeof none.shape.drafter);
 }
 
 described described_at(const char *path) {
@@ -252,11 +279,9 @@ static void assert_experts(const sl_stack *stack, int experts, int rows, int col
     free(row);
 }
 
-static void assert_consistent(const sl_weights *weights) {
-    const sl_shape *shape = &weights->shape;
-    assert_matrices(&weights->embedding, shape->vocabulary, shape->hidden);
-    for (int i = 0; i < weights->layer_count; i++) {
-        const sl_layer_weights *layer = &weights->layers[i];
+void assert_layers_fit(const sl_layer_weights *layers, const sl_shape *shape) {
+    for (int i = 0; i < sl_layer_count(shape); i++) {
+        const sl_layer_weights *layer = &layers[i];
         bool gdn = layer->is_gdn;
         assert_matrices(&layer->input,
                         gdn ? sl_gdn_projected(shape) : sl_attention_projected(shape),
@@ -272,11 +297,21 @@ static void assert_consistent(const sl_weights *weights) {
     }
 }
 
-sluice_status save_and_describe(const sl_file *file, sluice_error *error) {
+void save_file(const sl_file *file) {
     sl_buffer bytes = {0};
     sl_buffer_append(&bytes, file->data, file->size);
     (void)remove(file->path); /* overwriting makes some file systems wait for the disk */
     save(file->path, bytes);
+}
+
+static void assert_consistent(const sl_weights *weights) {
+    assert_matrices(&weights->embedding, weights->shape.vocabulary, weights->shape.hidden);
+    assert_int_equal(weights->layer_count, sl_layer_count(&weights->shape));
+    assert_layers_fit(weights->layers, &weights->shape);
+}
+
+sluice_status save_and_describe(const sl_file *file, sluice_error *error) {
+    save_file(file);
     described model = {0};
     SL_TRY(sl_source_open(file->path, &model.source, error));
     sluice_status status = sl_describe(model.source, &model.weights, error);

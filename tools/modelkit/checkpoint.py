@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .model import Floats
-from .shape import CONV_TAPS, MROPE_SECTIONS, Shape, Slot
+from .shape import CONV_TAPS, MROPE_SECTIONS, DflashShape, Shape, Slot
 
 _GLOBAL_NAMES = {
     "token_embd": "model.embed_tokens.weight",
@@ -15,6 +15,8 @@ _GLOBAL_NAMES = {
     "nextn.enorm": "mtp.pre_fc_norm_embedding.weight",
     "nextn.hnorm": "mtp.pre_fc_norm_hidden.weight",
     "nextn.shared_head_norm": "mtp.norm.weight",
+    "fc": "fc.weight",
+    "enc.output_norm": "hidden_norm.weight",
 }
 _LAYER_NAMES = {
     "attn_norm": "input_layernorm.weight",
@@ -54,14 +56,14 @@ _FAMILIES = {
     "qwen35": ("Qwen3_5", "qwen3_5_text"),
     "qwen3moe": ("Qwen3Moe", "qwen3_moe"),
     "qwen35moe": ("Qwen3_5Moe", "qwen3_5_moe_text"),
+    "dflash": ("Qwen3", "qwen3"),
 }
 
 
 def checkpoint_name(shape: Shape, slot: Slot) -> str:
-    if slot.role in _GLOBAL_NAMES:
-        return _GLOBAL_NAMES[slot.role]
     layer = "mtp.layers.0" if slot.layer == shape.layers else f"model.layers.{slot.layer}"
-    return f"{layer}.{_LAYER_NAMES[slot.role]}"
+    name = _GLOBAL_NAMES.get(slot.role) or f"{layer}.{_LAYER_NAMES[slot.role]}"
+    return name.removeprefix("model.") if isinstance(shape, DflashShape) else name
 
 
 def checkpoint_tensors(shape: Shape, slot: Slot, values: Floats) -> dict[str, Floats]:
@@ -135,6 +137,8 @@ def text_config(shape: Shape) -> dict[str, Any]:
         "rope_parameters": rope,
         "tie_word_embeddings": shape.tied,
     }
+    if isinstance(shape, DflashShape):
+        return config | _dflash_config(shape)
     if not shape.hybrid:
         return config
     rope["partial_rotary_factor"] = shape.rotary_width / shape.head_width
@@ -151,6 +155,17 @@ def text_config(shape: Shape) -> dict[str, Any]:
         "linear_num_key_heads": shape.key_heads,
         "linear_num_value_heads": shape.value_heads,
         "mtp_num_hidden_layers": int(shape.mtp),
+    }
+
+
+def _dflash_config(shape: DflashShape) -> dict[str, Any]:
+    return {
+        "architectures": ["DFlashDraftModel"],
+        "block_size": shape.block,
+        "dflash_config": {"mask_token_id": shape.mask_token, "target_layer_ids": shape.taps},
+        "use_sliding_window": shape.window > 0,
+        "sliding_window": shape.window or None,
+        "layer_types": ["sliding_attention" if on else "full_attention" for on in shape.sliding],
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gguf import GGUFValueType, TokenType
 
 from .model import Model
-from .shape import CONV_TAPS, MROPE_SECTIONS, Shape, Slot, slots
+from .shape import CONV_TAPS, MROPE_SECTIONS, DflashShape, Shape, Slot, slots
 from .vocabulary import (
     CHAT_TEMPLATE,
     CONTROLS,
@@ -91,7 +91,7 @@ def _write_tensors(model: Model, writer: gguf.GGUFWriter) -> None:
 
 def _metadata(model: Model) -> dict[str, Any]:
     shape, vocabulary = model.shape, model.vocabulary
-    keys = _ARCHITECTURE_KEYS[shape.architecture]
+    keys = _ARCHITECTURE_KEYS["qwen3" if isinstance(shape, DflashShape) else shape.architecture]
     sizes = {key: getattr(shape, field) for key, field in keys.items()}
     sizes["block_count"] = shape.layers + shape.mtp
     if shape.hybrid:
@@ -115,6 +115,20 @@ def _metadata(model: Model) -> dict[str, Any]:
         "tokenizer.ggml.eos_token_id": vocabulary.added_id(TURN_END),
         "tokenizer.ggml.padding_token_id": vocabulary.added_id(END_OF_TEXT),
         "tokenizer.chat_template": CHAT_TEMPLATE,
+        **(_dflash_metadata(shape) if isinstance(shape, DflashShape) else {}),
+    }
+
+
+def _dflash_metadata(shape: DflashShape) -> dict[str, Any]:
+    window = {
+        "dflash.attention.sliding_window": shape.window,
+        "dflash.attention.sliding_window_pattern": shape.sliding,
+    }
+    return {
+        "dflash.block_size": shape.block,
+        "dflash.target_layers": [layer + 1 for layer in shape.taps],
+        "tokenizer.ggml.mask_token_id": shape.mask_token,
+        **(window if shape.window else {}),
     }
 
 

@@ -1,5 +1,6 @@
 """The sizes of a model, and the tensors that follow from them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -56,6 +57,24 @@ class Shape:
         return not self.hybrid or layer == self.layers or (layer + 1) % self.attention_interval == 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class DflashShape(Shape):
+    """A DFlash drafter: Qwen3's layers, without an embedding or a head."""
+
+    taps: tuple[int, ...]  # the model's layers whose outputs it reads
+    mask_token: int
+    block: int = 16
+    window: int = 0  # of every layer but the last
+
+    @property
+    def architecture(self) -> str:
+        return "dflash"
+
+    @property
+    def sliding(self) -> list[bool]:
+        return [self.window > 0 and layer < self.layers - 1 for layer in range(self.layers)]
+
+
 _REAL_VOCAB = 248320
 _TINY = Shape(4, hidden=256, ffn=512, heads=4, kv_heads=2, vocab=512, key_heads=2, value_heads=6)
 _QWEN3: dict[str, Any] = {"head_width": 128, "rotary_width": 128, "rope_base": 1e6}
@@ -81,6 +100,36 @@ SHAPES = {
     "122B-A10B": _with_experts(Shape(48, 3072, 1024, 32, 2, _REAL_VOCAB, 16, 64), 256, 8, 1024),
     "397B-A17B": _with_experts(Shape(60, 4096, 1024, 32, 2, _REAL_VOCAB, 16, 64), 512, 10, 1024),
 }
+
+_PUBLISHED_HEADS = {"heads": 32, "kv_heads": 8}
+_PUBLISHED_DFLASH: dict[Shape, dict[str, Any]] = {
+    SHAPES["27B"]: {"layers": 5, "taps": (1, 16, 31, 46, 61), "mask_token": 248070, "window": 2048},
+    SHAPES["35B-A3B"]: {
+        "layers": 6,
+        "taps": (1, 6, 11, 16, 22, 27, 32, 37),
+        "mask_token": 248077,
+        "window": 4096,
+        "ffn": 6144,
+    },
+}
+_MOST_TAPS = 5
+
+
+def dflash_shape(model: Shape) -> DflashShape:
+    """The published drafter's if there is one, and otherwise a small one that fits the model."""
+    inner = range(max(1, model.layers - 1))  # llama.cpp cannot tap the last layer's output
+    sizes: dict[str, Any] = {
+        "layers": 2,
+        "ffn": model.hidden if model.experts else model.ffn,
+        "heads": model.heads,
+        "kv_heads": model.kv_heads,
+        "taps": tuple(inner[:: math.ceil(len(inner) / _MOST_TAPS)]),
+        "mask_token": model.vocab - 1,
+    }
+    if published := _PUBLISHED_DFLASH.get(replace(model, mtp=False, fused_experts=False)):
+        sizes |= _PUBLISHED_HEADS | published
+    shared = ("hidden", "vocab", "context", "rope_base", "norm_epsilon")
+    return DflashShape(**_QWEN3 | sizes | {name: getattr(model, name) for name in shared})
 
 
 class Slot(NamedTuple):
@@ -108,10 +157,7 @@ class Slot(NamedTuple):
 
 def slots(shape: Shape) -> Iterator[Slot]:
     """Every tensor of the model, in file order."""
-    yield Slot(None, "token_embd", (shape.vocab, shape.hidden))
-    yield Slot(None, "output_norm", (shape.hidden,))
-    if not shape.tied:
-        yield Slot(None, "output", (shape.vocab, shape.hidden))
+    yield from (Slot(None, role, dims) for role, dims in _outside_layers(shape).items())
     for layer in range(shape.layers + shape.mtp):
         roles = _attention(shape) if shape.is_attention(layer) else _gdn(shape)
         roles["post_attention_norm" if shape.hybrid else "ffn_norm"] = (shape.hidden,)
@@ -122,6 +168,14 @@ def slots(shape: Shape) -> Iterator[Slot]:
 
 
 _Roles = dict[str, tuple[int, ...]]
+
+
+def _outside_layers(shape: Shape) -> _Roles:
+    row, table = (shape.hidden,), (shape.vocab, shape.hidden)
+    if isinstance(shape, DflashShape):
+        fuse = (shape.hidden, len(shape.taps) * shape.hidden)
+        return {"fc": fuse, "enc.output_norm": row, "output_norm": row}
+    return {"token_embd": table, "output_norm": row} | ({} if shape.tied else {"output": table})
 
 
 def _attention(shape: Shape) -> _Roles:
