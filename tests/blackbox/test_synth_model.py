@@ -33,14 +33,27 @@ def synth_model(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize(("name", "mix"), PUBLISHED_BYTES)
-def test_benchmark_model_is_the_size_of_the_published_file(name, mix):
-    model = synthesize(SHAPES[name], mix)
-    size = sum(
+def tensor_bytes(shape, mix):
+    model = synthesize(shape, mix)
+    return sum(
         math.prod(gguf.quant_shape_to_byte_shape(slot.dims, model.type_of(slot)))
         for slot in slots(model.shape)
     )
-    assert HEADER_BYTES + size == pytest.approx(PUBLISHED_BYTES[name, mix], rel=1e-3)
+
+
+@pytest.mark.parametrize(("name", "mix"), PUBLISHED_BYTES)
+def test_benchmark_model_is_the_size_of_the_published_file(name, mix):
+    size = HEADER_BYTES + tensor_bytes(SHAPES[name], mix)
+    assert size == pytest.approx(PUBLISHED_BYTES[name, mix], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "with_mtp"), [("27B", 17_106_773_120), ("35B-A3B", 22_663_387_424)]
+)
+def test_mtp_layer_is_the_size_of_the_published_one(name, with_mtp):
+    shape, mix = SHAPES[name], DEFAULT_MIXES[name]
+    layer = tensor_bytes(replace(shape, mtp=True), mix) - tensor_bytes(shape, mix)
+    assert layer == pytest.approx(with_mtp - PUBLISHED_BYTES[name, mix], rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)

@@ -32,6 +32,8 @@ def _q4_k_m(overrides: dict[str, Type]) -> Mix:
     """llama.cpp's Q4_K_M recipe, with a publisher's changes to it."""
 
     def choose(shape: Shape, slot: Slot) -> Type:
+        if slot.role == "nextn.eh_proj":
+            return Type.Q8_0
         if slot.role in overrides:
             return overrides[slot.role]
         if slot.layer is None:

@@ -96,6 +96,8 @@ class _Weights:
     routing: Routing
 
     def type_of(self, slot: Slot) -> Type:
+        if slot.role in ROUTER_ROLES and slot.layer == self.shape.layers and self.mix != "f32":
+            return Type.BF16  # as in Unsloth's MTP layers
         if not slot.is_matrix or self._holds_spikes(slot):
             return Type.F32
         stored = _halves(slot)[0] if slot.role == "ffn_gate_up_exps" else slot
@@ -103,7 +105,7 @@ class _Weights:
 
     def bytes_of(self, slot: Slot) -> Bytes | PooledExperts:
         if slot.role in ROUTER_ROLES:
-            return encode(self._router(slot), Type.F32)
+            return encode(self._router(slot), self.type_of(slot))
         if not slot.is_matrix:
             gains = self._gain(slot) * self._spike_correction(slot)
             return encode(gains * _vector(self._rng(slot), slot), Type.F32)
