@@ -45,18 +45,24 @@ static void add_link(sl_model *model, const sl_draft_request *request, int index
     sl_add_output(model, output);
 }
 
+static int longest(const sl_draft_request *requests, int count) {
+    int most = 0;
+    for (int i = 0; i < count; i++) most = SL_MAX(most, requests[i].count);
+    return most;
+}
+
 static sluice_status draft_chains(sl_model *model, sl_draft_request *requests, int count,
                                   int tokens, sluice_error *error) {
-    for (int index = 0;; index++) {
+    for (int index = 0; index < longest(requests, count); index++) {
         SL_TRY(sl_open_pass(model, SL_GENERATED, SL_DRAFT, error));
         for (int i = 0; i < count; i++)
             if (index < requests[i].count) add_link(model, &requests[i], index);
-        if (!model->pass.rows) return SLUICE_OK;
         int32_t drawn[SL_MAX_SLOTS];
         SL_TRY(run_pass(model, tokens, drawn, error));
         for (int i = 0, output = 0; i < count; i++)
             if (index < requests[i].count) take_draft(&requests[i], index, drawn[output++]);
     }
+    return SLUICE_OK;
 }
 
 /* DFlash reads the newest token, and a mask in the place of each draft. */
