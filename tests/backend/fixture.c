@@ -76,6 +76,36 @@ static sl_layer_weights random_layer(uint64_t *seed, const recipe *wanted, bool 
     return layer;
 }
 
+static sl_stack random_table(uint64_t *seed, const recipe *wanted) {
+    return random_stack(seed, wanted->embedding, 1, (int[]){VOCABULARY}, wanted->shape.hidden);
+}
+
+/* DFlash's taps run from after the last layer downwards. */
+static void add_drafter(uint64_t *seed, fixture *f) {
+    const sl_shape *shape = &f->weights.shape;
+    sl_drafter_weights *drafter = &f->weights.drafter;
+    recipe own = *f->recipe;
+    own.shape = sl_drafter_shape(shape);
+    *drafter = (sl_drafter_weights){.layers = f->drafter_layers, .most_drafts = SL_MAX_DRAFTS};
+    for (int i = 0; i < shape->drafter.layers; i++)
+        drafter->layers[i] = random_layer(seed, &own, false);
+    drafter->layers[0].window = own.window;
+    drafter->fuse = random_stack(seed, own.input, 1, &shape->hidden, sl_feature_width(shape));
+    drafter->final_norm = random_vector(seed, shape->hidden, 0.5f, 1.5f);
+    if (own.own_tables) {
+        drafter->embedding = random_table(seed, &own);
+        drafter->head = random_table(seed, &own);
+    }
+    if (shape->drafter.kind == SL_MTP) {
+        drafter->token_norm = random_vector(seed, shape->hidden, 0.5f, 1.5f);
+        drafter->hidden_norm = random_vector(seed, shape->hidden, 0.5f, 1.5f);
+        return;
+    }
+    drafter->context_norm = random_vector(seed, shape->hidden, 0.5f, 1.5f);
+    drafter->mask_token = shape->tokens;
+    for (int i = 0; i < shape->drafter.features; i++) drafter->taps[i] = f->weights.layer_count - i;
+}
+
 fixture *new_fixture(const recipe *wanted) {
     uint64_t seed = 5;
     fixture *f = must_allocate(1, sizeof *f);
@@ -86,8 +116,7 @@ fixture *new_fixture(const recipe *wanted) {
         (sl_weights){.shape = shape, .layer_count = sl_layer_count(&shape), .layers = f->layers};
     for (int i = 0; i < f->weights.layer_count; i++)
         f->layers[i] = random_layer(&seed, wanted, i < shape.gdn_layers);
-    f->weights.embedding =
-        random_stack(&seed, wanted->embedding, 1, (int[]){VOCABULARY}, shape.hidden);
+    f->weights.embedding = random_table(&seed, wanted);
     f->weights.final_norm = random_vector(&seed, shape.hidden, 0.5f, 1.5f);
     for (int slot = 0; slot < SLOTS; slot++) {
         for (int i = 0; i < CONTEXT; i++)
@@ -95,22 +124,30 @@ fixture *new_fixture(const recipe *wanted) {
         for (int i = 0; i < SLOT_PAGES; i++)
             f->pages[slot][i] = (SLOT_PAGES - 1 - i) * SLOTS + slot;
     }
+    if (shape.drafter.kind != SL_NO_DRAFTER) add_drafter(&seed, f);
     return f;
 }
 
+static void free_layer(const sl_layer_weights *l) {
+    float *vectors[] = {l->mixer_norm, l->ffn_norm, l->conv,   l->decay_rate,
+                        l->dt_bias,    l->gdn_norm, l->q_norm, l->k_norm};
+    const sl_stack *stacks[] = {&l->input,  &l->output,         &l->gate_up,    &l->down,
+                                &l->router, &l->expert_gate_up, &l->expert_down};
+    for (size_t i = 0; i < SL_COUNT(vectors); i++) free(vectors[i]);
+    for (size_t i = 0; i < SL_COUNT(stacks); i++) free_stack(stacks[i]);
+}
+
 void free_fixture(fixture *f) {
+    const sl_weights *w = &f->weights;
+    const sl_drafter_weights *d = &w->drafter;
+    float *vectors[] = {w->final_norm, d->final_norm, d->token_norm, d->hidden_norm,
+                        d->context_norm};
+    const sl_stack *stacks[] = {&w->embedding, &w->head, &d->fuse, &d->embedding, &d->head};
     sl_model_free(f->model);
-    for (const sl_layer_weights *l = f->layers; l < f->layers + f->weights.layer_count; l++) {
-        float *vectors[] = {l->mixer_norm, l->ffn_norm, l->conv,   l->decay_rate,
-                            l->dt_bias,    l->gdn_norm, l->q_norm, l->k_norm};
-        const sl_stack *stacks[] = {&l->input,  &l->output,         &l->gate_up,    &l->down,
-                                    &l->router, &l->expert_gate_up, &l->expert_down};
-        for (size_t i = 0; i < SL_COUNT(vectors); i++) free(vectors[i]);
-        for (size_t i = 0; i < SL_COUNT(stacks); i++) free_stack(stacks[i]);
-    }
-    free_stack(&f->weights.embedding);
-    free_stack(&f->weights.head);
-    free(f->weights.final_norm);
+    for (int i = 0; i < w->layer_count; i++) free_layer(&w->layers[i]);
+    for (int i = 0; i < w->shape.drafter.layers; i++) free_layer(&d->layers[i]);
+    for (size_t i = 0; i < SL_COUNT(vectors); i++) free(vectors[i]);
+    for (size_t i = 0; i < SL_COUNT(stacks); i++) free_stack(stacks[i]);
     free(f);
 }
 
@@ -120,12 +157,27 @@ sl_model *load(const fixture *f, const sl_backend_ops *ops, int pass_rows) {
                         .pages = SLOTS * SLOT_PAGES,
                         .pass_rows = pass_rows,
                         .kv = f->recipe->kv,
-                        .snapshots = SNAPSHOTS};
+                        .snapshots = SNAPSHOTS,
+                        .drafts = f->recipe->drafts};
+    sl_device device = {.gdn = f->recipe->gdn};
     sl_model *model;
     sluice_error error;
-    if (sl_model_load(&f->weights, ops, &(sl_device){0}, &limits, NULL, NULL, &model, &error))
+    if (sl_model_load(&f->weights, ops, &device, &limits, NULL, NULL, &model, &error))
         fail_msg("%s", error.message);
     return model;
+}
+
+fixture *new_poisoned_fixture(recipe *wanted) {
+    uint64_t seed = 9;
+    wanted->embedding = SL_F32;
+    fixture *f = new_fixture(wanted);
+    int hidden = wanted->shape.hidden;
+    f->weights.head = random_stack(&seed, SL_F16, 1, (int[]){VOCABULARY}, hidden);
+    const sl_stack *tables[] = {&f->weights.embedding, &f->weights.drafter.embedding};
+    for (size_t i = 0; i < SL_COUNT(tables); i++)
+        if (tables[i]->count) ((float *)tables[i]->parts[0].data)[(size_t)POISON * hidden] = NAN;
+    f->model = load(f, &BACKEND, CONTEXT);
+    return f;
 }
 
 static const recipe *running; /* cmocka passes nothing to a group's set-up */
@@ -147,10 +199,14 @@ int run_on_model(const recipe *wanted, const struct CMUnitTest *tests, size_t co
     return _cmocka_run_group_tests(wanted->name, tests, count, set_up, tear_down);
 }
 
-result *new_results(const fixture *f, int count) {
-    result *results = must_allocate((size_t)count, sizeof *results);
+void clear_results(const fixture *f, result *results, int count) {
     memset(results, 0xff, (size_t)count * sizeof *results);
     for (int i = 0; i < count; i++) results[i].used = f->weights.shape.experts.used;
+}
+
+result *new_results(const fixture *f, int count) {
+    result *results = must_allocate((size_t)count, sizeof *results);
+    clear_results(f, results, count);
     return results;
 }
 

@@ -14,8 +14,10 @@ enum { CONTEXT = 4096 }; /* the longest pass, and more pages than attention has 
 enum { CONTEXT = 384 };
 #endif
 enum {
-    MAX_LAYERS = 2,
+    MAX_LAYERS = 3,
+    MAX_DRAFTER_LAYERS = 2,
     VOCABULARY = 300,
+    POISON = VOCABULARY - 1, /* a token that is in no text */
     SLOTS = 6,
     SNAPSHOTS = 4,
     SLOT_PAGES = CONTEXT / SL_PAGE_TOKENS
@@ -38,21 +40,29 @@ typedef struct {
     sl_kv_type kv;
     sl_type embedding, input, output;
     ffn_types ffn, experts;
+    sl_gdn_options gdn;
+    int drafts;      /* as in sl_limits */
+    int window;      /* of the drafter's first layer */
+    bool own_tables; /* the drafter has an embedding and a head of its own */
 } recipe;
 
 typedef struct {
     const recipe *recipe;
     sl_weights weights;
-    sl_layer_weights layers[MAX_LAYERS];
+    sl_layer_weights layers[MAX_LAYERS], drafter_layers[MAX_DRAFTER_LAYERS];
     sl_model *model;                                          /* NULL until a test loads it */
     int32_t tokens[SLOTS][CONTEXT], pages[SLOTS][SLOT_PAGES]; /* a text and pages for each slot */
 } fixture;
 
-/* The same recipe gives the same weights and texts. It must outlive the fixture. */
+/* The same recipe, with any drafter, gives the same model and texts. It must outlive the fixture.
+ */
 fixture *new_fixture(const recipe *wanted);
 void free_fixture(fixture *f);
 
 sl_model *load(const fixture *f, const sl_backend_ops *ops, int pass_rows);
+
+/* A loaded fixture whose embeddings of POISON hold a NaN. It changes the recipe to suit. */
+fixture *new_poisoned_fixture(recipe *wanted);
 
 /* Runs tests whose state is one loaded fixture, with passes of two pages. */
 int run_on_model(const recipe *wanted, const struct CMUnitTest *tests, size_t count);
@@ -66,6 +76,7 @@ typedef struct {
 
 /* Holds NaN and experts of -1, so that what is never delivered shows. The caller frees it. */
 result *new_results(const fixture *f, int count);
+void clear_results(const fixture *f, result *results, int count);
 
 /* Tokens `first` up to `end` of a text, with their results kept by position. */
 sl_span span_of(const fixture *f, int slot, int text, sl_row_kind kind, int first, int end,

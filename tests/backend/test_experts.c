@@ -269,14 +269,14 @@ static void a_score_that_is_not_finite_spoils_its_row(void **state) {
 /* The spoiled sequence, of one prompt row and one generated, lies between the others. */
 static void a_spoiled_row_spoils_no_other(void **state) {
     (void)state;
-    enum { SEQUENCES = 3, SPOILED = 1, BAD_TOKEN = VOCABULARY - 1 /* in no text */ };
+    enum { SEQUENCES = 3, SPOILED = 1 };
     const int prompts[SEQUENCES] = {21, 1, 50};
     fixture *f = new_fixture(&SMALL);
     uint64_t seed = 1; /* a tied head would spread the damage to every row */
     f->weights.head.count = 1;
     f->weights.head.parts[0] = random_tensor(&seed, SL_F32, VOCABULARY, SMALL.shape.hidden);
-    row_of(&f->weights.embedding, BAD_TOKEN)[5] = NAN;
-    f->tokens[SPOILED][0] = f->tokens[SPOILED][1] = BAD_TOKEN;
+    row_of(&f->weights.embedding, POISON)[5] = NAN;
+    f->tokens[SPOILED][0] = f->tokens[SPOILED][1] = POISON;
     load_experts_alone(f);
 
     result *together[SEQUENCES];

@@ -1,7 +1,6 @@
 /* The ragged step of dense models on either back end, with random weights: what must change no
  * bit, and what must agree closely. The goldens tie the results themselves to transformers. */
 #include "backend/same_bits.h"
-#include "support/tensors.h"
 
 /* Relative L2 error of logits between different arithmetic. With 8 bits the least difference in a
  * key can change how it is rounded. */
@@ -160,21 +159,6 @@ static void a_snapshot_resumes_with_the_same_bits(void **state) {
     assert_resumes(f, 1, 0, page, wanted[1], prompt);
     for (size_t i = 0; i < SL_COUNT(saving); i++) free(saving[i]);
     for (size_t i = 0; i < SL_COUNT(wanted); i++) free(wanted[i]);
-}
-
-enum { POISON = VOCABULARY - 1 }; /* in no text */
-
-/* Its embedding of POISON holds a NaN. */
-static fixture *new_poisoned_fixture(recipe *wanted) {
-    uint64_t seed = 9;
-    wanted->embedding = SL_F32;
-    fixture *f = new_fixture(wanted);
-    int hidden = wanted->shape.hidden;
-    f->weights.head.count = 1;
-    f->weights.head.parts[0] = random_tensor(&seed, SL_F16, VOCABULARY, hidden);
-    ((float *)f->weights.embedding.parts[0].data)[(size_t)POISON * hidden] = NAN;
-    f->model = load(f, &BACKEND, CONTEXT);
-    return f;
 }
 
 /* The prefix cache counts on the first part: a draw vouches for all the state before it. */

@@ -1,5 +1,6 @@
 /* Routing, and the feed-forward stage with experts against float64. */
 #include "backend/cpu/state.h"
+#include "backend/plain.h"
 #include "sets.h"
 #include "support/tensors.h"
 
@@ -109,56 +110,30 @@ static result *run(const model *m, sl_simd_set set, int threads, int together) {
     return out;
 }
 
-static double dot(const sl_tensor *tensor, int row, const double *x) {
-    float weights[HIDDEN];
-    size_t at = row * sl_row_bytes(tensor->type, tensor->columns);
-    sl_decode_values(tensor->type, (const char *)tensor->data + at, tensor->columns, weights);
-    double sum = 0;
-    for (int i = 0; i < tensor->columns; i++) sum += weights[i] * x[i];
-    return sum;
-}
-
-static void add_expert(const sl_stack *gate_up_and_down, int expert, double weight,
-                       const double *input, double *x) {
-    sl_stack gate_up = sl_expert_of(&gate_up_and_down[0], expert);
-    sl_stack down = sl_expert_of(&gate_up_and_down[1], expert);
-    double activated[HIDDEN] = {0};
-    for (int i = 0; i < gate_up.parts[0].rows; i++) {
-        double gate = dot(&gate_up.parts[0], i, input);
-        activated[i] = gate / (1 + exp(-gate)) * dot(&gate_up.parts[1], i, input);
-    }
-    for (int i = 0; i < HIDDEN; i++) x[i] += weight * dot(down.parts, i, activated);
-}
-
-/* Asserts the choice, and returns the sum of the chosen scores' exponentials. */
-static double check_choice(const double *scores, const int32_t *experts) {
+static void check_choice(const double *scores, const int32_t *experts) {
     bool taken[EXPERTS] = {0};
-    double total = 0;
     for (int rank = 0; rank < USED; rank++) {
         int best = -1;
         for (int i = 0; i < EXPERTS; i++)
             if (!taken[i] && (best < 0 || scores[i] > scores[best])) best = i;
         assert_int_equal(experts[rank], best);
         taken[best] = true;
-        total += exp(scores[best]);
     }
-    return total;
 }
 
-static void check_row(const model *m, const result *got, int row, double bound) {
-    double x[HIDDEN], input[HIDDEN], scores[EXPERTS + 1] = {0}, squares = 0;
-    for (int i = 0; i < HIDDEN; i++) x[i] = row_of(m, TABLE, row)[i], squares += x[i] * x[i];
-    for (int i = 0; i < HIDDEN; i++) input[i] = m->norm[i] * x[i] / sqrt(squares / HIDDEN);
-    for (int i = 0; i < sl_router_outputs(&m->shape); i++)
-        scores[i] = dot(m->stacks[ROUTER].parts, i, input);
-    const int32_t *experts = got->experts[row];
-    double total = check_choice(scores, experts);
-    for (int rank = 0; rank < USED; rank++)
-        add_expert(&m->stacks[GATE_UP], experts[rank], exp(scores[experts[rank]]) / total, input,
-                   x);
-    if (m->shape.ffn)
-        add_expert(&m->stacks[SHARED_GATE_UP], 0, 1 / (1 + exp(-scores[EXPERTS])), input, x);
-    assert_at_most(relative_error(got->x[row], x, HIDDEN), bound);
+static void check_row(const model *m, const result *got, int32_t row, double bound) {
+    const sl_layer_weights layer = {.ffn_norm = m->norm,
+                                    .gate_up = m->stacks[SHARED_GATE_UP],
+                                    .down = m->stacks[SHARED_DOWN],
+                                    .router = m->stacks[ROUTER],
+                                    .expert_gate_up = m->stacks[GATE_UP],
+                                    .expert_down = m->stacks[DOWN]};
+    plain_rows x = plain_embed(&m->stacks[TABLE], &row, 1);
+    plain_rows scores = plain_use_experts(&m->shape, &layer, x, got->experts[row], 0);
+    check_choice(scores.values, got->experts[row]);
+    assert_at_most(relative_error(got->x[row], x.values, HIDDEN), bound);
+    free(scores.values);
+    free(x.values);
 }
 
 static const double FP32_BOUND = 2e-6, QUANTIZED_BOUND = 1e-4;
