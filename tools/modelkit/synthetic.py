@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .mixes import MIXES
 from .model import Bytes, Floats, Model, PooledExperts, encode
 from .random_blocks import block_values, random_matrix
-from .shape import ROUTER_ROLES, Shape, Slot, slots
+from .shape import ROUTER_ROLES, DflashShape, Shape, Slot, slots
 from .vocabulary import made_up_vocabulary
 
 
@@ -41,6 +41,9 @@ _LARGE_GAINS = dict.fromkeys(
     ("attn_qkv", "ssm_norm", "attn_v", "ffn_up", "ffn_up_exps", "ffn_up_shexp"), 2.0**15
 )
 _LARGE_GAINS["token_embd"] = 2.0**13
+
+# DFlash's masks differ only in what they attend to, so diffuse attention would draft one token.
+_DFLASH_GAINS = {"attn_q_norm": 4, "attn_output": 2}
 
 _SPIKE = 1e5
 _SPIKE_CHANNELS = [5, 77]
@@ -144,6 +147,8 @@ class _Weights:
         return np.random.default_rng([self.seed, zlib.crc32(slot.name.encode())])
 
     def _gain(self, slot: Slot) -> float:
+        if isinstance(self.shape, DflashShape):
+            return _DFLASH_GAINS.get(slot.role, 1)
         return _LARGE_GAINS.get(slot.role, 1) if self.activations == Activations.LARGE else 1
 
     def _embedding_deviation(self) -> float:

@@ -1,0 +1,152 @@
+"""A miswired drafter changes no answer, so its drafts are checked against llama.cpp's.
+
+tests/golden/drafts-*.npz hold what llama.cpp drafted at every position of a text, given the exact
+dequantized weights. docs/accuracy.md describes them.
+"""
+
+import subprocess
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from modelkit.folder import write_folder
+from modelkit.gguf_file import write_gguf
+from modelkit.paths import GOLDEN
+from modelkit.shape import SHAPES, dflash_shape
+from modelkit.synthetic import synthesize
+
+PROMPT = range(3, 213, 3)  # 70 tokens, so that it takes two passes
+LENGTH = 200
+NOISE = 1e9  # at this temperature the text is the same for every model and device
+TIE = 0.05  # between llama.cpp's two best logits, whose deviation is 1 to 3
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: str
+    mix: str
+    counts: tuple[int, ...]
+    dflash: dict | None = None  # its sizes; without them, the drafter is MTP
+    sizes: dict = field(default_factory=dict)
+
+    def models(self):
+        """The model, and DFlash if it drafts."""
+        shape = replace(SHAPES[self.shape], mtp=self.dflash is None, **self.sizes)
+        model = synthesize(shape, self.mix)
+        if self.dflash is None:
+            return [model]
+        return [model, synthesize(replace(dflash_shape(shape), **self.dflash), "q8_0", seed=2)]
+
+
+CASES = {
+    "mtp": Case("tiny", "q8_0", (3, 15)),
+    "mtp-tied": Case("tiny", "bf16", (3,), sizes={"tied": True}),
+    "mtp-moe": Case("tiny-moe", "ud-q4_k_m", (3,)),
+    "dflash": Case("tiny", "q8_0", (1, 7, 15), {}),
+    "dflash-window": Case("tiny", "q8_0", (1, 7, 15), {"layers": 3, "window": 24}),
+    "dflash-moe": Case("tiny-moe", "ud-q4_k_m", (4,), {"taps": (0, 2), "window": 80, "block": 8}),
+    "dflash-qwen3": Case("tiny-qwen3", "bf16", (4,), {}),
+}
+
+
+def write_ggufs(models, folder):
+    return [write_gguf(model, folder / f"{index}.gguf") for index, model in enumerate(models)]
+
+
+def print_drafts(program, device, paths, prompt, temperature, length, counts):
+    """The text, and (count, position, drafts) for each round."""
+    model, drafter = [*paths, "mtp"][:2]
+    command = [program.parent / "tests/print_drafts", model, drafter, device, temperature, length]
+    result = subprocess.run(
+        list(map(str, [*command, *counts])),
+        input=" ".join(map(str, prompt)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    text, *lines = [list(map(int, line.split())) for line in result.stdout.splitlines()]
+    return text, [(count, position, drafts) for count, position, *drafts in lines]
+
+
+def judge(rounds, recorded, chained):
+    """How many drafts equal llama.cpp's, and its lead over the runner-up wherever they do not."""
+    equal, leads = 0, []
+    for count, position, drafts in rounds:
+        row = position - recorded["prompt"]
+        theirs = recorded[f"drafts_{count}"][row], recorded[f"leads_{count}"][row]
+        for draft, wanted, lead in zip(drafts, *theirs, strict=True):
+            if draft == wanted:
+                equal += 1
+                continue
+            leads.append(float(lead))
+            if chained:
+                break
+    return equal, leads
+
+
+@pytest.fixture
+def compare(program, device):
+    def run(name, paths):
+        case = CASES[name]
+        text, rounds = print_drafts(program, device, paths, PROMPT, NOISE, LENGTH, case.counts)
+        with np.load(GOLDEN / f"drafts-{name}.npz") as file:
+            recorded = dict(file)
+        assert text == recorded["text"].tolist()
+        advances = {after[1] - before[1] for before, after in pairwise(rounds)}
+        assert advances >= {1, 2, 3, 1 + max(case.counts)}  # none, some and all were accepted
+        return judge(rounds, recorded, chained=case.dflash is None)
+
+    return run
+
+
+def assert_agrees(equal, leads):
+    assert max(leads, default=0) < TIE
+    assert len(leads) <= equal // 50
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_drafts_are_llama_cpps(compare, tmp_path, name):
+    assert_agrees(*compare(name, write_ggufs(CASES[name].models(), tmp_path)))
+
+
+@pytest.mark.parametrize("name", ["mtp-tied", "mtp-moe", "dflash-window"])
+def test_a_folder_drafts_the_same(compare, tmp_path, name):
+    models = enumerate(CASES[name].models())
+    folders = [write_folder(model, tmp_path / str(index)) for index, model in models]
+    assert_agrees(*compare(name, folders))
+
+
+def swapped_halves(name, groups):
+    """Cuts a tensor into groups, and swaps the halves of each."""
+
+    def spoil(model):
+        def bytes_of(slot):
+            data = model.bytes_of(slot)
+            return data.reshape(groups, 2, -1)[:, ::-1].copy() if slot.name == name else data
+
+        return replace(model, bytes_of=bytes_of)
+
+    return spoil
+
+
+def resized(**sizes):
+    return lambda model: replace(model, shape=replace(model.shape, **sizes))
+
+
+FAULTS = {
+    "features": ("mtp", swapped_halves("blk.4.nextn.eh_proj.weight", SHAPES["tiny"].hidden)),
+    "keys": ("mtp", swapped_halves("blk.4.attn_k.weight", 1)),
+    "tap": ("dflash-moe", resized(taps=(0, 1))),
+    "mask": ("dflash-qwen3", resized(mask_token=1)),
+    "window": ("dflash-window", resized(window=25)),
+}
+
+
+@pytest.mark.parametrize(("name", "spoil"), FAULTS.values(), ids=FAULTS)
+def test_a_miswired_drafter_is_noticed(compare, tmp_path, name, spoil):
+    *others, drafter = CASES[name].models()
+    _, leads = compare(name, write_ggufs([*others, spoil(drafter)], tmp_path))
+    assert max(leads) > 5 * TIE
