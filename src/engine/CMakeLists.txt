@@ -1,8 +1,10 @@
 include(${PROJECT_SOURCE_DIR}/cmake/simd.cmake)
 add_library(sluice STATIC
-            admission.c cache.c checkpoint.c device.c drafting.c drawing.c engine.c job.c pace.c
-            pages.c plan.c plan_shared.c reading.c reply.c request.c sampling.c scheduler.c
-            sequence.c sized.c submit.c task.c)
+            admission.c ahead.c cache.c checkpoint.c decoding.c device.c drafting.c drawing.c
+            engine.c job.c pace.c pages.c plan.c plan_shared.c reading.c reasoning.c reply.c
+            request.c sampling.c scheduler.c sequence.c sized.c submit.c task.c
+            speculation/costs.c speculation/drafter.c speculation/lookup.c speculation/odds.c
+            speculation/policy.c speculation/speculator.c speculation/vocabulary.c)
 sluice_simd_sources(sluice logprobs.c)
 target_compile_definitions(sluice PRIVATE SLUICE_VERSION_TEXT="${PROJECT_VERSION}")
 target_include_directories(sluice INTERFACE ${PROJECT_SOURCE_DIR}/include)

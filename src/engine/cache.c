@@ -252,6 +252,10 @@ bool sl_cache_cover(sl_cache *cache, sl_holding *holding, int tokens) {
     return sl_pages_cover(&cache->pool, &holding->list, tokens);
 }
 
+void sl_cache_trim(sl_cache *cache, sl_holding *holding, int tokens) {
+    sl_pages_trim(&cache->pool, &holding->list, tokens);
+}
+
 void sl_cache_publish(sl_cache *cache, sl_holding *holding, const int32_t *prompt, int pages) {
     int32_t *ids = holding->list.ids;
     for (int i = holding->shared; i < pages; i = ++holding->shared) {
@@ -269,7 +273,7 @@ void sl_cache_publish(sl_cache *cache, sl_holding *holding, const int32_t *promp
 
 void sl_cache_release(sl_cache *cache, sl_holding *holding) {
     sl_page_list *list = &holding->list;
-    while (list->count > holding->shared) sl_page_return(&cache->pool, list->ids[--list->count]);
+    sl_cache_trim(cache, holding, holding->shared * SL_PAGE_TOKENS);
     for (int i = 0; i < list->count; i++) {
         node *at = &cache->nodes[list->ids[i]];
         at->used = cache->now;

@@ -42,6 +42,9 @@ void sl_cache_take(sl_cache *cache, const sl_match *match, sl_holding *holding);
  * other jobs hold too much. */
 bool sl_cache_cover(sl_cache *cache, sl_holding *holding, int tokens);
 
+/* Shrinks the holding to `tokens` tokens, which are no fewer than it shares. */
+void sl_cache_trim(sl_cache *cache, sl_holding *holding, int tokens);
+
 /* Shares the holding's first `pages` pages, which were filled by prompt rows with a finite state.
  * Where the tree has one already, which has the same bits, the holding gets that one instead. */
 void sl_cache_publish(sl_cache *cache, sl_holding *holding, const int32_t *prompt, int pages);

@@ -28,6 +28,7 @@ sluice_status sl_checkpoint_open(const char *path, sl_checkpoint *checkpoint, sl
 void sl_checkpoint_close(sl_checkpoint *checkpoint) {
     sl_tokenizer_close(checkpoint->tokenizer);
     sl_weights_release(&checkpoint->weights);
+    sl_source_close(checkpoint->draft_source);
     sl_source_close(checkpoint->source);
     *checkpoint = (sl_checkpoint){0};
 }

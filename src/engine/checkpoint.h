@@ -8,7 +8,8 @@
 
 typedef struct {
     sl_source *source;
-    sl_weights weights; /* shape.tokens is the tokenizer's count */
+    sl_source *draft_source; /* of the weights' DFlash drafter, or NULL */
+    sl_weights weights;      /* shape.tokens is the tokenizer's count */
     sl_tokenizer *tokenizer;
     sl_chat chat;
     sl_sampling_defaults sampling;

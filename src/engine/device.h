@@ -12,13 +12,14 @@ enum {
 typedef struct {
     const sl_backend_ops *ops;
     sl_device device;
+    int drafts;           /* as in sl_limits; 0 until a drafter is chosen */
     sl_device_info info;  /* as it was before anything was loaded */
     sluice_error avoided; /* unless its status is SLUICE_OK: why "auto" passed over a GPU */
     bool imagined;        /* good for planning only */
 } sl_target;
 
-/* Follows the options' `device`, `simd`, `threads`, `gdn_kernel` and `no_fuse`. `target->device`
- * borrows `simd`. */
+/* Follows the options' `device`, `simd`, `threads`, `gdn_kernel`, `no_fuse` and `deterministic`.
+ * `target->device` borrows `simd`. */
 sluice_status sl_target_choose(const sluice_options *options, const sl_shape *shape,
                                sl_target *target, sluice_error *error);
 

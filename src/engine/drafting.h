@@ -2,6 +2,7 @@
 #ifndef SL_ENGINE_DRAFTING_H
 #define SL_ENGINE_DRAFTING_H
 
+#include "engine/checkpoint.h"
 #include "engine/plan.h"
 
 typedef enum { SL_BY_MTP, SL_BY_DFLASH, SL_BY_LOOKUP, SL_DRAFT_SOURCES } sl_draft_source;
@@ -15,7 +16,19 @@ static inline const char *sl_draft_source_name(sl_draft_source source) {
 typedef struct {
     bool uses[SL_DRAFT_SOURCES]; /* none when speculation is off, and never both networks */
     int length;                  /* of every draft that can have it; 0 follows what pays */
+    bool named;                  /* the drafter was asked for, so it cannot be left out */
 } sl_drafting;
+
+/* Follows the options' `draft_tokens`, `drafter` and `draft_model`: gives the checkpoint's weights
+ * their drafter, and the target its `drafts`. Unless its status is SLUICE_OK, `notice` then says
+ * why the MTP layer was left out. */
+sluice_status sl_drafting_choose(const sluice_options *options, sl_checkpoint *checkpoint,
+                                 sl_target *target, sl_drafting *drafting, sluice_error *notice,
+                                 sluice_error *error);
+
+/* Both leave out what was not asked for, and return false if there is nothing of the kind. */
+bool sl_drafting_drop_mtp(sl_drafting *drafting, sl_weights *weights);
+bool sl_drafting_turn_off(sl_drafting *drafting, sl_target *target);
 
 /* "mtp and lookup, as many tokens as pay", "dflash, 7 tokens" or "off" */
 sl_phrase sl_drafting_phrase(const sl_drafting *drafting);

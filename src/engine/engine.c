@@ -2,9 +2,12 @@
 
 #include "engine/request.h"
 #include "engine/sized.h"
+#include "engine/speculation/speculator.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+static const char MTP_LAYER[] = "the MTP layer";
 
 const char *sluice_version(void) {
     return SLUICE_VERSION_TEXT;
@@ -20,25 +23,80 @@ static void log_line(const sluice_options *options, const char *line) {
     if (options->log && line) options->log(options->user, line);
 }
 
+static void log_omission(const sluice_options *options, const char *what, const char *why) {
+    sluice_error line;
+    sl_error_set(&line, SLUICE_OK, "not using %s: %s", what, why);
+    log_line(options, line.message);
+}
+
+static sluice_status make_plan(sluice_engine *engine, const sluice_options *options,
+                               sl_demand demand, sluice_error *error) {
+    const sl_weights *weights = &engine->checkpoint.weights;
+    return engine->is_shared
+               ? sl_plan_shared(weights, &engine->target, options, &engine->plan, error)
+               : sl_plan_make(weights, &engine->target, options, demand, &engine->plan, error);
+}
+
+/* Speculation that nobody asked for never keeps a model from loading. */
+static sluice_status make_plan_that_fits(sluice_engine *engine, const sluice_options *options,
+                                         sl_demand demand, sluice_error *error) {
+    const char *omitted = NULL;
+    sluice_status status = make_plan(engine, options, demand, error);
+    while (status == SLUICE_ERR_MEMORY) {
+        if (sl_drafting_drop_mtp(&engine->drafting, &engine->checkpoint.weights))
+            omitted = MTP_LAYER;
+        else if (sl_drafting_turn_off(&engine->drafting, &engine->target))
+            omitted = "speculation";
+        else
+            return status;
+        status = make_plan(engine, options, demand, error);
+    }
+    if (omitted) log_omission(options, omitted, "there is too little memory for it");
+    return status;
+}
+
 sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
-    const sl_weights *weights = &engine->checkpoint.weights;
-    const sl_target *target = &engine->target;
+    sl_target *target = &engine->target;
     if (target->avoided.status != SLUICE_OK) log_line(options, target->avoided.message);
-    SL_TRY(engine->is_shared
-               ? sl_plan_shared(weights, target, options, &engine->plan, error)
-               : sl_plan_make(weights, target, options, demand, &engine->plan, error));
+    sluice_error notice;
+    SL_TRY(sl_drafting_choose(options, &engine->checkpoint, target, &engine->drafting, &notice,
+                              error));
+    if (notice.status != SLUICE_OK) log_omission(options, MTP_LAYER, notice.message);
+    SL_TRY(make_plan_that_fits(engine, options, demand, error));
     log_line(options, engine->checkpoint.chat.warning);
     log_line(options, engine->checkpoint.sampling.warning);
     return SLUICE_OK;
 }
 
+static sluice_status load_model(sluice_engine *engine, const sluice_options *options,
+                                sluice_error *error) {
+    return sl_model_load(&engine->checkpoint.weights, engine->target.ops, &engine->target.device,
+                         &engine->plan.limits, options->progress, options->user, &engine->model,
+                         error);
+}
+
+/* A device can refuse a matrix only once it sees it, and that may be one of the MTP layer's. */
+static sluice_status load_what_can_run(sluice_engine *engine, const sluice_options *options,
+                                       sluice_error *error) {
+    sl_weights *weights = &engine->checkpoint.weights;
+    sluice_error failure;
+    if (load_model(engine, options, &failure) == SLUICE_OK) return SLUICE_OK;
+    if (failure.status != SLUICE_ERR_UNSUPPORTED ||
+        !sl_drafting_drop_mtp(&engine->drafting, weights))
+        return sl_fail(error, failure.status, "%s", failure.message);
+    engine->plan = sl_plan_for(weights, &engine->target, engine->plan.limits);
+    SL_TRY(load_model(engine, options, error));
+    log_omission(options, MTP_LAYER, failure.message);
+    return SLUICE_OK;
+}
+
 sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *options, sl_demand demand,
                              sluice_error *error) {
-    const sl_weights *weights = &engine->checkpoint.weights;
+    const sl_shape *shape = &engine->checkpoint.weights.shape;
     const sl_limits *limits = &engine->plan.limits;
     sl_target *target = &engine->target;
-    SL_TRY(sl_target_choose(options, &weights->shape, target, error));
+    SL_TRY(sl_target_choose(options, shape, target, error));
     SL_TRY(sl_engine_plan(engine, options, demand, error));
     char line[sizeof target->info.name + sizeof ": " + sizeof(sl_phrase)];
     (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
@@ -46,11 +104,11 @@ sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *option
     log_line(options, line);
 
     if (engine->is_shared)
-        log_line(options, sl_sharing_phrase(&weights->shape, limits).text);
+        log_line(options, sl_sharing_phrase(shape, limits).text);
     else
         SL_TRY(sl_page_pool_init(&engine->pages, limits->pages, error));
-    return sl_model_load(weights, target->ops, &target->device, limits, options->progress,
-                         options->user, &engine->model, error);
+    SL_TRY(load_what_can_run(engine, options, error));
+    return sl_speculator_open(engine, error);
 }
 
 sluice_status sl_engine_load_shared(sluice_engine *engine, const sluice_options *options,
@@ -79,6 +137,7 @@ sluice_status sluice_open(const char *path, const sluice_options *options, sluic
 void sluice_close(sluice_engine *engine) {
     if (!engine) return;
     for (int slot = 0; slot < SL_MAX_SLOTS; slot++) sluice_sequence_close(engine->slots[slot]);
+    free(engine->speculator);
     sl_model_free(engine->model);
     sl_page_pool_free(&engine->pages);
     sl_checkpoint_close(&engine->checkpoint);

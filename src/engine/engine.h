@@ -8,15 +8,19 @@
 #include "engine/plan.h"
 #include "model/model.h"
 
+typedef struct sl_speculator sl_speculator;
+
 struct sluice_engine {
     sl_checkpoint checkpoint;
     sl_target target;
     sl_plan plan;
     sl_drafting drafting; /* chosen with the plan */
     sl_model *model;
-    bool is_shared; /* a scheduler has its slots and pages, so it opens no sequences */
+    sl_speculator *speculator; /* NULL when speculation is off */
+    bool is_shared;            /* a scheduler has its slots and pages, so it opens no sequences */
     sl_page_pool pages;
     sluice_sequence *slots[SL_MAX_SLOTS];     /* NULL where free */
+    sluice_sequence *turn;                    /* the one that used the model last, or NULL */
     sl_draft_counts drafts[SL_DRAFT_SOURCES]; /* since loading */
 };
 

@@ -25,6 +25,7 @@ bool sl_pages_cover(sl_page_pool *pool, sl_page_list *list, int tokens) {
     return true;
 }
 
-void sl_pages_release(sl_page_pool *pool, sl_page_list *list) {
-    while (list->count > 0) sl_page_return(pool, list->ids[--list->count]);
+void sl_pages_trim(sl_page_pool *pool, sl_page_list *list, int tokens) {
+    while (list->count > SL_DIVIDE_UP(tokens, SL_PAGE_TOKENS))
+        sl_page_return(pool, list->ids[--list->count]);
 }

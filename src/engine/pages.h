@@ -26,7 +26,11 @@ static inline void sl_page_return(sl_page_pool *pool, int32_t page) {
     pool->free[pool->free_count++] = page;
 }
 
-/* Returns all of the list's pages to the pool. */
-void sl_pages_release(sl_page_pool *pool, sl_page_list *list);
+/* Returns the pages that `tokens` tokens do not need to the pool. */
+void sl_pages_trim(sl_page_pool *pool, sl_page_list *list, int tokens);
+
+static inline void sl_pages_release(sl_page_pool *pool, sl_page_list *list) {
+    sl_pages_trim(pool, list, 0);
+}
 
 #endif

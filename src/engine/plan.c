@@ -41,6 +41,7 @@ sl_limits sl_limits_for(const sl_target *target, int slots, sl_kv_type kv, int c
         .pages = SL_DIVIDE_UP(context, SL_PAGE_TOKENS) + slots - 1,
         .pass_rows = SL_ROUND_UP(pass_rows, SL_PAGE_TOKENS),
         .kv = kv,
+        .drafts = target->drafts,
     };
 }
 

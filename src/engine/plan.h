@@ -42,7 +42,10 @@ sluice_status sl_plan_make(const sl_weights *weights, const sl_target *target,
 sluice_status sl_plan_shared(const sl_weights *weights, const sl_target *target,
                              const sluice_options *options, sl_plan *plan, sluice_error *error);
 
-/* Of one saved GDN state. */
+/* What these limits take, whether or not it fits. */
+sl_plan sl_plan_for(const sl_weights *weights, const sl_target *target, sl_limits limits);
+
+/* Of one saved GDN state, with what the drafter needs to go on from there. */
 size_t sl_snapshot_bytes(const sl_shape *shape);
 
 /* The longest context that model and memory allow; 0 when not even a short one fits. */

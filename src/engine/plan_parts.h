@@ -20,8 +20,6 @@ sluice_status sl_check_wishes(const sl_weights *weights, const sluice_options *o
 /* For sequences that hold `context` tokens between them, and no snapshots. */
 sl_limits sl_limits_for(const sl_target *target, int slots, sl_kv_type kv, int context);
 
-sl_plan sl_plan_for(const sl_weights *weights, const sl_target *target, sl_limits limits);
-
 /* Refuses a plan that does not fit, and says what would. */
 sluice_status sl_plan_check(const sl_weights *weights, const sl_target *target, const sl_plan *plan,
                             sluice_error *error);

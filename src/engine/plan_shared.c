@@ -32,9 +32,9 @@ typedef struct {
     sl_kv_type kv;
     int slots, snapshots, pool_tokens;
     int context; /* where the pool has room for it */
-} draft;
+} sizing;
 
-static sl_plan plan_of(draft wanted) {
+static sl_plan plan_of(sizing wanted) {
     sl_limits limits = sl_limits_for(wanted.target, wanted.slots, wanted.kv,
                                      SL_MIN(wanted.context, wanted.pool_tokens));
     limits.pages = SL_DIVIDE_UP(wanted.pool_tokens, SL_PAGE_TOKENS);
@@ -42,17 +42,17 @@ static sl_plan plan_of(draft wanted) {
     return sl_plan_for(wanted.weights, wanted.target, limits);
 }
 
-static size_t bytes_of(draft wanted) {
+static size_t bytes_of(sizing wanted) {
     sl_plan plan = plan_of(wanted);
     return sl_plan_bytes(&plan);
 }
 
-static size_t left_of(size_t budget, draft wanted) {
+static size_t left_of(size_t budget, sizing wanted) {
     return budget - SL_MIN(bytes_of(wanted), budget);
 }
 
 /* Raises `*member` of `*wanted` to the most that stays within `budget`, in steps of `unit`. */
-static void grow(draft *wanted, int *member, int most, int unit, size_t budget) {
+static void grow(sizing *wanted, int *member, int most, int unit, size_t budget) {
     int least = *member, low = 0,
         high = SL_DIVIDE_UP(most, unit) + 1; /* `high` steps are too many */
     while (high - low > 1) {
@@ -66,14 +66,14 @@ static void grow(draft *wanted, int *member, int most, int unit, size_t budget) 
     *member = SL_MAX(SL_MIN(low * unit, most), least);
 }
 
-static size_t with_part_of_spare(draft wanted, size_t budget, int parts) {
+static size_t with_part_of_spare(sizing wanted, size_t budget, int parts) {
     return bytes_of(wanted) + left_of(budget, wanted) / (size_t)parts;
 }
 
 size_t sl_snapshot_bytes(const sl_shape *shape) {
     const sl_limits one = {.snapshots = 1};
-    return shape->gdn_layers * sizeof(float) *
-           (sl_layer_state_values(shape, &one) + sl_layer_history_values(shape, &one));
+    size_t layer_values = sl_layer_state_values(shape, &one) + sl_layer_history_values(shape, &one);
+    return (shape->gdn_layers * layer_values + sl_ring_values(shape)) * sizeof(float);
 }
 
 static int snapshots_in(int64_t bytes, const sl_shape *shape) {
@@ -82,7 +82,7 @@ static int snapshots_in(int64_t bytes, const sl_shape *shape) {
 }
 
 /* `wanted` has the least of everything that the options leave open. */
-static draft filled_out(draft wanted, const sluice_options *options) {
+static sizing filled_out(sizing wanted, const sluice_options *options) {
     bool on_cpu = wanted.target->ops == &sl_cpu_backend;
     size_t free_bytes = wanted.target->info.free_bytes;
     size_t budget = free_bytes - SL_MIN(SL_PLAN_HEADROOM, free_bytes);
@@ -121,15 +121,15 @@ sluice_status sl_plan_shared(const sl_weights *weights, const sl_target *target,
     SL_TRY(check_pool(options, error));
     int usual_context = sl_longest_allowed(weights);
     if (target->ops == &sl_cpu_backend) usual_context = SL_MIN(usual_context, SL_DEFAULT_CONTEXT);
-    draft least = {.weights = weights,
-                   .target = target,
-                   .kv = sl_kv_type_of(options),
-                   .slots = SL_MAX(options->sequences, 1),
-                   .snapshots = snapshots_in(options->snapshot_bytes, &weights->shape),
-                   .pool_tokens = options->pool_tokens
-                                      ? (int)options->pool_tokens
-                                      : SL_MAX(options->context, LEAST_POOL_TOKENS),
-                   .context = options->context ? options->context : usual_context};
+    sizing least = {.weights = weights,
+                    .target = target,
+                    .kv = sl_kv_type_of(options),
+                    .slots = SL_MAX(options->sequences, 1),
+                    .snapshots = snapshots_in(options->snapshot_bytes, &weights->shape),
+                    .pool_tokens = options->pool_tokens
+                                       ? (int)options->pool_tokens
+                                       : SL_MAX(options->context, LEAST_POOL_TOKENS),
+                    .context = options->context ? options->context : usual_context};
     *plan = plan_of(filled_out(least, options));
     return sl_plan_check(weights, target, plan, error);
 }

@@ -32,7 +32,9 @@ sluice_status sluice_prompt(sluice_sequence *sequence, const sluice_request *req
     sequence->reply.job = job;
     sequence->reply.prompt_end = sequence->count;
     sequence->reply.drawn = 0;
+    sequence->reply.interrupted_at = -1;
     sequence->reply.active = true;
+    sequence->ahead.left = sequence->speculation.drafted = sequence->speculation.accepted = 0;
     return SLUICE_OK;
 }
 
@@ -56,18 +58,27 @@ static sluice_status take_token(sluice_sequence *sequence, sluice_piece *piece,
     return SLUICE_OK;
 }
 
-static sluice_status step(sluice_sequence *sequence, sluice_piece *piece, sluice_error *error) {
-    int prompt_end = sequence->reply.prompt_end;
-    sl_span span = {.kind = sequence->position < prompt_end ? SL_PROMPT : SL_GENERATED,
+static sluice_status advance(sluice_sequence *sequence, int32_t *token, sluice_error *error) {
+    bool reads = sequence->position < sequence->reply.prompt_end;
+    if (!reads && sequence->engine->speculator) return sl_sequence_draw(sequence, token, error);
+    sl_span span = {.kind = reads ? SL_PROMPT : SL_GENERATED,
                     .sampling = &sequence->reply.job.sampling};
     SL_TRY(sl_sequence_advance(sequence, &span, error));
+    *token = span.sampled;
+    return SLUICE_OK;
+}
 
+static sluice_status step(sluice_sequence *sequence, sluice_piece *piece, sluice_error *error) {
+    int32_t token;
+    SL_TRY(advance(sequence, &token, error));
     int prompt_tokens = (int)sequence->reply.job.prompt.count;
-    int unread = SL_MAX(prompt_end - sequence->position, 0);
+    int unread = SL_MAX(sequence->reply.prompt_end - sequence->position, 0);
     *piece = (sluice_piece){.text = "",
-                            .token = unread ? SL_NO_TOKEN : span.sampled,
+                            .token = unread ? SL_NO_TOKEN : token,
                             .prompt_read = SL_MAX(prompt_tokens - unread, 0),
-                            .prompt_tokens = prompt_tokens};
+                            .prompt_tokens = prompt_tokens,
+                            .drafted = sequence->speculation.drafted,
+                            .accepted = sequence->speculation.accepted};
     return unread ? SLUICE_OK : take_token(sequence, piece, error);
 }
 

@@ -3,6 +3,7 @@
 #include "engine/task.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A CPU reads so few rows in 80 ms that they would not repay a pass over the weights. */
 static const double GPU_STALL_SECONDS = 0.08, CPU_STALL_SECONDS = 0.25;
@@ -36,6 +37,8 @@ static sluice_status set_up(sl_scheduler *scheduler, sluice_error *error) {
     scheduler->saves = calloc((size_t)limits->snapshots + 1, sizeof *scheduler->saves);
     if (!scheduler->waiting.items || !scheduler->running.items || !scheduler->saves)
         return sl_out_of_memory(error);
+    if (scheduler->engine->speculator)
+        scheduler->engine->speculator->clock = scheduler->options.clock;
     sl_pace_init(&scheduler->pace, scheduler->options.stall_seconds / SL_PAGE_TOKENS);
     return sl_cache_open(limits->pages, limits->snapshots,
                          scheduler->engine->checkpoint.weights.shape.gdn_layers > 0,
@@ -165,5 +168,6 @@ sl_scheduler_counts sl_scheduler_count(const sl_scheduler *scheduler) {
     counts.used_snapshots = cache.used_snapshots;
     counts.evicted_pages = cache.evicted_pages;
     counts.evicted_snapshots = cache.evicted_snapshots;
+    memcpy(counts.drafts, scheduler->engine->drafts, sizeof counts.drafts);
     return counts;
 }

@@ -39,6 +39,19 @@ void sl_sequence_clear(sluice_sequence *sequence) {
     sl_pages_release(&sequence->engine->pages, &sequence->pages);
     sequence->count = sequence->position = 0;
     sequence->reply.active = false;
+    sequence->ahead.left = 0;
+    sl_speculation_free(&sequence->speculation);
+    if (sequence->engine->turn == sequence) sequence->engine->turn = NULL;
+}
+
+void sl_sequence_take_turn(sluice_sequence *sequence) {
+    sluice_engine *engine = sequence->engine;
+    sluice_sequence *other = engine->turn;
+    engine->turn = sequence;
+    if (!other || other == sequence) return;
+    other->ahead.left = 0;
+    other->reply.interrupted_at = other->reply.drawn;
+    sl_pages_trim(&engine->pages, &other->pages, other->count);
 }
 
 void sluice_sequence_close(sluice_sequence *sequence) {
@@ -59,6 +72,7 @@ sluice_status sl_sequence_append(sluice_sequence *sequence, const int32_t *token
     if (total > (size_t)engine->plan.limits.context)
         return sl_fail(error, SLUICE_ERR_CONTEXT, "%zu tokens do not fit the context of %d", total,
                        engine->plan.limits.context);
+    sl_sequence_take_turn(sequence);
     if (!sl_pages_cover(&engine->pages, &sequence->pages, (int)total))
         return sl_fail(error, SLUICE_ERR_CONTEXT,
                        "%zu tokens do not fit what other sequences leave of the context of %d",
@@ -77,6 +91,7 @@ static int end_of_step(const sluice_sequence *sequence, sl_row_kind kind) {
 
 sluice_status sl_sequence_advance(sluice_sequence *sequence, sl_span *span, sluice_error *error) {
     int end = end_of_step(sequence, span->kind);
+    sl_sequence_take_turn(sequence);
     span->slot = sequence->slot;
     span->position = sequence->position;
     span->tokens = sequence->tokens + sequence->position;

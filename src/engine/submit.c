@@ -71,7 +71,9 @@ static bool drew(void *user, const sl_drawn *token) {
                                   .length = token->text.size,
                                   .token = token->id,
                                   .prompt_read = request->reuse.prompt_tokens,
-                                  .finish = token->finish},
+                                  .finish = token->finish,
+                                  .drafted = token->drafted,
+                                  .accepted = token->accepted},
                    NULL);
 }
 

@@ -21,6 +21,7 @@ static void erase(sl_task_list *list, const sl_task *task) {
 
 static void free_task(sl_task *task) {
     sl_job_free(&task->job);
+    sl_speculation_free(&task->speculation);
     free(task->chances);
     free(task->holding.list.ids);
     free(task);
@@ -59,8 +60,8 @@ sluice_status sl_task_add(sl_scheduler *scheduler, sl_job *job, const sl_listene
                       .prompt_count = (int)job->prompt.count,
                       .slot = SL_NONE,
                       .holding.list.ids = calloc(most_pages, sizeof(int32_t)),
-                      .chances = calloc(most_pages, sizeof(sl_chance)),
-                      .reasoning.open = job->reasoning.opened};
+                      .chances = calloc(most_pages, sizeof(sl_chance))};
+    task->reasoning = sl_reasoning_start(&task->job.reasoning);
     *job = (sl_job){0};
     if (!task->holding.list.ids || !task->chances) {
         free_task(task);
@@ -102,6 +103,8 @@ static void end(sl_scheduler *scheduler, sl_task *task, sl_outcome *outcome) {
     outcome->prompt_tokens = task->prompt_count;
     outcome->cached_tokens = task->cached_tokens;
     outcome->reply_tokens = task->drawn;
+    outcome->drafted = task->speculation.drafted;
+    outcome->accepted = task->speculation.accepted;
     task->listener.ended(task->listener.user, outcome);
     free_task(task);
 }

@@ -1,11 +1,14 @@
 /* The inside of a scheduler. A task is a job from its submission to its end: admission.c gives it
- * a slot and pages, reading.c reads its prompt, and drawing.c makes its reply. */
+ * a slot and pages, reading.c reads its prompt, decoding.c steps it on, and drawing.c hands out its
+ * tokens. */
 #ifndef SL_ENGINE_TASK_H
 #define SL_ENGINE_TASK_H
 
 #include "engine/cache.h"
 #include "engine/pace.h"
+#include "engine/reasoning.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/speculator.h"
 
 /* Unlikely places for a snapshot lead up to a likely one, from at most this many pages before. */
 enum { SL_LONGEST_LEAD = 16 };
@@ -33,11 +36,9 @@ typedef struct {
     int saved_pages;    /* up to its latest likely snapshot */
     int passed_over;    /* passes in a row that read none of it */
 
-    struct {
-        bool open, in_call;
-        int spent, forced; /* tokens of reasoning, and of the job's `closing` */
-    } reasoning;
-    sl_logprobs logprobs; /* of the latest draw */
+    sl_reasoning reasoning;
+    sl_speculation speculation;
+    sl_logprobs logprobs[1 + SL_MAX_DRAFTS]; /* of the latest step's draws */
 } sl_task;
 
 /* Oldest first. */
@@ -50,7 +51,8 @@ typedef struct {
 typedef struct {
     sl_task *task;
     const sl_span *span;
-    int tokens; /* in the vocabulary */
+    int tokens;   /* in the vocabulary */
+    bool is_last; /* the span reaches the task's newest token */
 } sl_share;
 
 struct sl_scheduler {
@@ -116,11 +118,15 @@ sluice_status sl_read_prompts(sl_scheduler *scheduler, bool hurried, double seco
 
 /* drawing.c */
 
-/* Adds a span of the task's next `count` tokens to the step. */
+/* Adds a span of the task's next `count` tokens to the step. Of a reply's, all but the first are
+ * passed as drafts, and so must stop short of the newest. */
 sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, sluice_error *error);
-/* After the step: moves each task on, and hands out its token if it drew one. Tasks may end. */
+/* After the step: moves each task on, and hands out the tokens that it drew. Tasks may end. */
 void sl_take_draws(sl_scheduler *scheduler);
-/* One generated row for each task that has read its prompt. */
+
+/* decoding.c */
+
+/* A generated row for each task that has read its prompt, and any drafts. */
 sluice_status sl_decode(sl_scheduler *scheduler, sluice_error *error);
 
 #endif

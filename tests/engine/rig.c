@@ -81,6 +81,7 @@ rig open_rig(rig_options options) {
         .threads = 1,
 #endif
         .deterministic = true,
+        .draft_tokens = SLUICE_DRAFT_OFF,
         .context = context,
         .sequences = SL_MAX(options.slots, 1),
         .pool_tokens = options.pool_tokens ? options.pool_tokens : 8192,

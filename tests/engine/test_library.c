@@ -36,6 +36,7 @@ static sluice_options test_options(void) {
     const char *device = getenv("SLUICE_TEST_DEVICE");
     return (sluice_options){.size = sizeof(sluice_options),
                             .device = device ? device : "cpu",
+                            .deterministic = true,
                             .context = CONTEXT,
                             .sequences = SEQUENCES};
 }
