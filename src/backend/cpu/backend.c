@@ -182,22 +182,17 @@ static sluice_status load_vector(sl_backend *backend, const float *values, int c
     return SLUICE_OK;
 }
 
-/* `pools` has `values` for each layer, which its slots and snapshots share evenly. */
-static void copy_slot(const sl_cpu *cpu, float *pools, size_t values, int to, int from) {
-    size_t each = values / sl_pool_slots(&cpu->limits);
-    for (int layer = 0; layer < cpu->shape.gdn_layers; layer++, pools += values)
-        memcpy(pools + to * each, pools + from * each, each * sizeof *pools);
-}
-
 static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
     (void)error;
     const sl_cpu *cpu = sl_cpu_of(backend);
-    int from = cpu->limits.slots + snapshot;
-    copy_slot(cpu, cpu->gdn_state, sl_layer_state_values(&cpu->shape, &cpu->limits), slot, from);
-    copy_slot(cpu, cpu->gdn_history, sl_layer_history_values(&cpu->shape, &cpu->limits), slot,
-              from);
-    size_t ring = sl_ring_values(&cpu->shape);
-    memcpy(cpu->rings + slot * ring, cpu->rings + from * ring, ring * sizeof *cpu->rings);
+    const sl_limits *limits = &cpu->limits;
+    sl_pool_array arrays[SL_POOL_ARRAYS];
+    sl_list_pool(&cpu->shape, cpu->gdn_state, cpu->gdn_history, cpu->rings, arrays);
+    for (const sl_pool_array *array = arrays; array < arrays + SL_POOL_ARRAYS; array++)
+        for (int layer = 0; layer < array->layers; layer++)
+            memcpy(sl_pool_place(array, limits, layer, slot),
+                   sl_pool_place(array, limits, layer, limits->slots + snapshot),
+                   array->slot_values * sizeof(float));
     return SLUICE_OK;
 }
 
