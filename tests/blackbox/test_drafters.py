@@ -4,6 +4,7 @@ tests/golden/drafts-*.npz hold what llama.cpp drafted at every position of a tex
 dequantized weights. docs/accuracy.md describes them.
 """
 
+import json
 import subprocess
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,6 +17,8 @@ from modelkit.gguf_file import write_gguf
 from modelkit.paths import GOLDEN
 from modelkit.shape import SHAPES, dflash_shape
 from modelkit.synthetic import synthesize
+from reciter import write_reciter
+from reciting_dflash import write_reciting_dflash
 
 PROMPT = range(3, 213, 3)  # 70 tokens, so that it takes two passes
 LENGTH = 200
@@ -150,3 +153,32 @@ def test_a_miswired_drafter_is_noticed(compare, tmp_path, name, spoil):
     *others, drafter = CASES[name].models()
     _, leads = compare(name, write_ggufs([*others, spoil(drafter)], tmp_path))
     assert max(leads) > 5 * TIE
+
+
+@pytest.fixture
+def reply(sluice, device):
+    def run(model, prompt, *options):
+        options = "--device", device, "-t", 1, "--json", "--temp", 0, "-p", prompt, *options
+        return json.loads(sluice("run", model, *options).stdout)
+
+    return run
+
+
+def test_dflash_has_whole_blocks_accepted(reply, tmp_path):
+    words = [f" w{index}" for index in range(33)]
+    script = [*words[:20], "<tool_response>", *words[20:]]
+    model = write_reciter(tmp_path / "reciter.gguf", {"#": script}, context=256)
+    dflash = (
+        "--drafter",
+        "dflash",
+        "--draft-model",
+        write_reciting_dflash(tmp_path / "d.gguf", model),
+    )
+    plain = reply(model, "#", "--raw", "--draft", 0)
+    assert plain["text"] == "".join(script)
+
+    whole = reply(model, "#", "--raw", *dflash, "--draft", 15, "-n", 33)
+    assert (whole["tokens"], whole["drafted"], whole["accepted"]) == (plain["tokens"][:33], 30, 30)
+    after_marker = reply(model, "#", "--raw", *dflash, "--draft", 4)  # a round starts at token 20
+    assert after_marker["tokens"] == plain["tokens"]
+    assert 20 <= after_marker["accepted"] <= after_marker["drafted"] - 4
