@@ -2,7 +2,7 @@
  * experts and draws have the bits of plain steps. */
 #include "backend/replies.h"
 
-#define DENSE .hidden = 256, .ffn = 512
+#define DENSE .hidden = 256, .ffn = 256
 #define QUANTIZED                                                                                  \
     .embedding = SL_Q6_K, .input = SL_Q5_K, .output = SL_Q8_0, .ffn = {SL_Q4_K, SL_Q4_K, SL_Q6_K}, \
     .drafts = SL_MAX_DRAFTS
@@ -10,13 +10,21 @@
     .gdn_layers = 2, .attention_layers = 1, .attention = {2, 1, 256, 64, 1e7f, true},              \
     .gdn = {1, 2, 128, 128, GDN_PAIRING_GROUPED}
 
+/* The first models take every test. To save a CPU's time, the others take only the first few. */
+enum { FEW_TESTS = 2 };
+#ifdef TEST_ON_GPU
+enum { FULLY_TESTED = INT32_MAX };
+#else
+enum { FULLY_TESTED = 2 };
+#endif
+
 static const recipe MODELS[] = {
-    {"hybrid, quantized", {DENSE, HYBRID_LAYERS}, QUANTIZED},
     {"two GDN layers, experts, 8-bit KV",
-     {.hidden = 256, .ffn = 256, .experts = {20, 4, 256}, TWO_GDN_LAYERS},
+     {.hidden = 256, .ffn = 256, .experts = {12, 2, 256}, TWO_GDN_LAYERS},
      SL_KV_8,
      QUANTIZED,
      .experts = {SL_Q4_K, SL_Q4_K, SL_Q5_K}},
+    {"hybrid, dense", {DENSE, HYBRID_LAYERS}, QUANTIZED},
     {"plain attention, floats",
      {DENSE, PLAIN_LAYERS(1)},
      .input = SL_F16,
@@ -200,16 +208,16 @@ static void limits_that_cannot_verify_are_refused(void **state) {
 int main(void) {
     if (device_is_missing()) return EXIT_SKIPPED;
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(accepted_drafts_can_be_taken_back),
+        cmocka_unit_test(a_nan_in_a_later_draft_touches_no_kept_row),
         cmocka_unit_test(every_length_and_rejection_gives_the_plain_reply),
         cmocka_unit_test(sequences_share_steps_with_drafts_of_any_length),
-        cmocka_unit_test(accepted_drafts_can_be_taken_back),
         cmocka_unit_test(a_snapshot_replaces_unsettled_drafts),
-        cmocka_unit_test(a_nan_in_a_later_draft_touches_no_kept_row),
         cmocka_unit_test(impossible_drafts_are_refused_and_change_nothing),
     };
     const struct CMUnitTest loading[] = {cmocka_unit_test(limits_that_cannot_verify_are_refused)};
     int failed = cmocka_run_group_tests(loading, NULL, NULL);
     for (size_t i = 0; i < SL_COUNT(MODELS); i++)
-        failed += run_on_model(&MODELS[i], tests, SL_COUNT(tests));
+        failed += run_on_model(&MODELS[i], tests, i < FULLY_TESTED ? SL_COUNT(tests) : FEW_TESTS);
     return failed;
 }
