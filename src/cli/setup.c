@@ -9,9 +9,14 @@ static sl_kernel_choice kernels_of(const sluice_engine *engine) {
     return choice;
 }
 
+static size_t bytes_on_disk(const sl_checkpoint *checkpoint) {
+    return sl_source_bytes(checkpoint->source) +
+           (checkpoint->draft_source ? sl_source_bytes(checkpoint->draft_source) : 0);
+}
+
 void sl_print_setup(const sluice_engine *engine) {
     const sl_target *target = &engine->target;
-    size_t file_bytes = sl_source_bytes(engine->checkpoint.source);
+    size_t file_bytes = bytes_on_disk(&engine->checkpoint);
     printf("device     %s: %s, %s free of %s\n", target->ops->name, target->info.name,
            sl_bytes_phrase(target->info.free_bytes).text,
            sl_bytes_phrase(target->info.total_bytes).text);
@@ -27,7 +32,7 @@ void sl_print_setup(const sluice_engine *engine) {
 static json_t *memory_json(const sluice_engine *engine) {
     const sl_memory *memory = &engine->plan.memory;
     return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "file_bytes",
-                     (json_int_t)sl_source_bytes(engine->checkpoint.source), "weight_bytes",
+                     (json_int_t)bytes_on_disk(&engine->checkpoint), "weight_bytes",
                      (json_int_t)memory->weights, "state_bytes", (json_int_t)memory->state,
                      "kv_bytes", (json_int_t)memory->kv, "scratch_bytes",
                      (json_int_t)memory->scratch, "planned_bytes",

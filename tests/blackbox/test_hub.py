@@ -11,6 +11,9 @@ import time
 import pytest
 
 from mock_hub import REPO, MockHub
+from modelkit.folder import write_folder
+from modelkit.shape import SHAPES, dflash_shape
+from modelkit.synthetic import synthesize
 from text_support import assert_refused
 
 GGUF = "model-Q4_K_M.gguf"
@@ -305,6 +308,14 @@ def test_the_cached_copy_serves_when_the_hub_does_not(fetch, hub, weights, troub
     hub.requests.clear()
     assert_refused(fetch(f"{REPO}:Q6_K", check=False), REPO)
     assert len(hub.requests) == (trouble != "down")  # it does not wait and try again
+
+
+def test_a_drafter_needs_no_tokenizer_and_a_model_does(sluice, fetch, hub, tiny_model, tmp_path):
+    folder = write_folder(synthesize(dflash_shape(SHAPES["tiny"])), tmp_path / "drafter")
+    hub.files = {name: files_of(folder)[name] for name in ("config.json", "model.safetensors")}
+    report = json.loads(sluice("inspect", tiny_model, "--draft-model", REPO, "--json").stdout)
+    assert report["drafting"]["drafters"] == ["dflash", "lookup"]
+    assert_refused(fetch(check=False), "has no tokenizer.json")
 
 
 def test_an_unknown_repository(fetch, tmp_path):
