@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Shows what the fast state kernel, the fusion and chunking each give to the whole engine."""
+"""Shows what the fast state kernel, the fusion and chunking each give to the whole engine.
+
+Decode is plain, as `sluice bench` does not speculate.
+"""
 
 import argparse
 import json

@@ -6,7 +6,9 @@
   stall       the time between the tokens of running streams while a long prompt is read
 
 The server must honour ignore_eos and report usage. Its context must hold the long prompt and
-its turns, and it must run all the streams and the long prompt at once.
+its turns, and it must run all the streams and the long prompt at once. A server that speculates is
+measured with its speculation, which greedy replies that loop flatter: for plain decode, start
+`sluice serve` with --draft 0.
 """
 
 import argparse

@@ -35,6 +35,7 @@ def throughput_lines(rows: list[Json]) -> Iterator[str]:
 
 def lines(report: Json) -> Iterator[str]:
     yield f"{report['model']} at {report['url']}; times are median / 99th percentile / longest"
+    yield "Any speculation of the server's is included. For plain decode, give Sluice --draft 0."
     if rows := report.get("throughput"):
         yield ""
         yield from throughput_lines(rows)
