@@ -3,6 +3,7 @@ malformed, oversized and abandoned requests, more than it can hold.
 
 Every answer must be the expected one, and equal requests must get equal replies. Afterwards every
 slot and page must be free, and the server must end cleanly, which a sanitizer's finding prevents.
+Half of the requests go to a server with drafts of a fixed length, and half to one that chooses.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import bodies
@@ -28,7 +29,7 @@ SHAPE = replace(
     SHAPES["tiny"],
     **{"layers": 2, "attention_interval": 2, "hidden": 32, "ffn": 32, "vocab": 300},
     **{"heads": 1, "kv_heads": 1, "head_width": 32, "rotary_width": 8},
-    **{"key_heads": 1, "value_heads": 1},
+    **{"key_heads": 1, "value_heads": 1, "mtp": True},
 )
 LIMITS = {
     "-c": bodies.CONTEXT,
@@ -41,6 +42,7 @@ LIMITS = {
     "--timeout": 3,
     "--sse-ping-interval": 0.02,
 }
+DRAFTS = [5, "auto"]
 # ThreadSanitizer cannot see how libgomp's threads synchronize, so there is one thread to compute.
 ONE_THREAD = ["-t", 1]
 SANITIZERS = {"TSAN_OPTIONS": "halt_on_error=1", "UBSAN_OPTIONS": "print_stacktrace=1"}
@@ -53,15 +55,17 @@ PRESSURES = [
     "sluice_evicted_pages_total",
     "sluice_evicted_snapshots_total",
     'sluice_http_responses_total{code="503"}',
+    'sluice_accepted_tokens_total{drafter="mtp"}',
+    'sluice_accepted_tokens_total{drafter="lookup"}',
 ]
 
 
 @dataclass
 class Soak:
     server: Server
-    seed: int
+    seed: str
     deadline: float
-    replies: dict = field(default_factory=dict)
+    replies: dict  # of all servers
 
     def send(self, number):
         """A request that is turned away is sent again, so that each is really tried."""
@@ -72,7 +76,7 @@ class Soak:
             client = kinds[number] if number < len(kinds) else rng.choices(kinds, weights)[0]
             try:
                 if (outcome := client(self, rng)) != clients.BUSY:
-                    return client.__name__, outcome
+                    return f"{client.__name__}: {outcome}"
             except Exception as error:
                 error.add_note(f"in request {number}, {client.__name__}")
                 raise
@@ -100,19 +104,24 @@ def fill_the_pool(server):
     assert server.post(bodies.COMPLETION, body).json()["usage"]["total_tokens"] == bodies.CONTEXT
 
 
-def soak(server, requests, seed):
-    run = Soak(server, seed, time.monotonic() + SECONDS_PER_REQUEST * requests)
+def soak(server, requests, seed, replies):
+    """Returns how often each outcome came, and how high each of PRESSURES rose."""
+    run = Soak(server, seed, time.monotonic() + SECONDS_PER_REQUEST * requests, replies)
     clients.burst(run, random.Random(seed))  # alone, it is sure to outgrow the pool and the queue
     with ThreadPoolExecutor(CLIENTS) as threads:
         tally = Counter(threads.map(run.send, range(requests)))
-    for (client, outcome), count in sorted(tally.items(), key=str):
-        print(f"{count:8}  {client}: {outcome}")
     metrics = idle_metrics(server)
-    for name in PRESSURES:
-        print(f"{metrics.get(name, 0):8.0f}  {name}")
-        assert metrics.get(name), f"{name} stayed 0: send more requests"
     fill_the_pool(server)
     idle_metrics(server)
+    assert server.process.poll() is None, "the server has ended"
+    return tally + Counter({name: int(metrics.get(name, 0)) for name in PRESSURES})
+
+
+def report(tally):
+    for what, count in sorted(tally.items()):
+        print(f"{count:8}  {what}")
+    for name in PRESSURES:
+        assert tally[name], f"{name} stayed 0: send more requests"
 
 
 def main():
@@ -122,11 +131,15 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="(1)")
     options = parser.parse_args()
     began, limits = time.monotonic(), [word for limit in LIMITS.items() for word in limit]
+    tally, replies = Counter(), {}
     with tempfile.TemporaryDirectory() as scratch:
         model = write_gguf(synthesize(SHAPE), Path(scratch) / "narrow.gguf")
-        with serve(options.program, model, *limits, *ONE_THREAD, env=SANITIZERS) as server:
-            soak(server, options.requests, options.seed)
-            assert server.process.poll() is None, "the server has ended"
+        for index, draft in enumerate(DRAFTS):
+            flags = *limits, *ONE_THREAD, "--draft", draft
+            share = (options.requests + index) // len(DRAFTS)
+            with serve(options.program, model, *flags, env=SANITIZERS) as server:
+                tally += soak(server, share, f"{options.seed} {draft}", replies)
+    report(tally)
     seconds = time.monotonic() - began
     print(f"{options.requests} requests in {seconds:.0f} s; all was freed, and the exit was clean")
 
