@@ -119,6 +119,12 @@ static void assert_same_guess(const char *what, guess got, guess wanted) {
     assert_memory_equal(got.drafts, wanted.drafts, sizeof got.drafts);
 }
 
+static void draft_and_discard(const follower *s, int count) {
+    int32_t drafts[SL_MAX_DRAFTS];
+    sl_draft_request request = request_for(s, count, drafts);
+    draft(s->f, &request, 1, VOCABULARY);
+}
+
 static follower *after_prompt(const fixture *f, const reply *wanted, int slot) {
     follower *s = new_follower(f, wanted, slot);
     follow(s, 0, 0);
@@ -135,9 +141,7 @@ static void drafting_changes_no_bit_of_the_model(void **state) {
     reply *wanted = plain_reply(without, 0, 2 * SL_PAGE_TOKENS + 30, LONGEST_REPLY, &SEEDED);
     follower *s = after_prompt(f, wanted, 1);
     for (int count = 1; count <= SL_MAX_DRAFTS; count++) {
-        int32_t drafts[SL_MAX_DRAFTS];
-        sl_draft_request request = request_for(s, count, drafts);
-        draft(f, &request, 1, VOCABULARY);
+        draft_and_discard(s, count);
         follow(s, count - 1, (count - 1) % 5);
     }
     free(s);
@@ -156,7 +160,7 @@ static void rejections_leave_the_drafter_as_plain_steps_do(void **state) {
     follower *plain = after_prompt(f, wanted, 1), *s = after_prompt(f, wanted, 2);
     for (size_t i = 0; i < SL_COUNT(rounds); i++) {
         int position = s->position;
-        (void)next_guess(s, SL_MAX_DRAFTS);
+        draft_and_discard(s, SL_MAX_DRAFTS);
         follow(s, rounds[i].drafts, rounds[i].right);
         take_back(s, position, rounds[i].kept);
         guess got = next_guess(s, FEW);

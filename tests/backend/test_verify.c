@@ -10,12 +10,12 @@
     .gdn_layers = 2, .attention_layers = 1, .attention = {2, 1, 256, 64, 1e7f, true},              \
     .gdn = {1, 2, 128, 128, GDN_PAIRING_GROUPED}
 
-/* The first models take every test. To save a CPU's time, the others take only the first few. */
+/* To save a CPU's time, only its first model takes more than the first few tests. */
 enum { FEW_TESTS = 2 };
 #ifdef TEST_ON_GPU
 enum { FULLY_TESTED = INT32_MAX };
 #else
-enum { FULLY_TESTED = 2 };
+enum { FULLY_TESTED = 1 };
 #endif
 
 static const recipe MODELS[] = {
