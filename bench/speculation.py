@@ -62,9 +62,8 @@ class Case:
     first_position: Json | None = None  # a reply with drafts of one token
 
     @property
-    def speed(self) -> float:
-        speeds = (reply["timings"]["decode_tokens_per_second"] for reply in self.replies)
-        return float(statistics.median(speeds))
+    def speeds(self) -> list[float]:
+        return [reply["timings"]["decode_tokens_per_second"] for reply in self.replies]
 
 
 def count(text: str) -> int:
@@ -152,7 +151,10 @@ def report(name: str, cases: list[Case]) -> None:
     tokens = len(plain.replies[0]["tokens"])
     for case in cases:
         first = acceptance([case.first_position] if case.first_position else [])
-        speeds = f"{case.speed:,.1f}", f"{case.speed / plain.speed - 1:+.1%}"
+        speed = statistics.median(case.speeds)
+        spread = (max(case.speeds) - min(case.speeds)) / speed
+        gain = speed / statistics.median(plain.speeds) - 1
+        speeds = f"{speed:,.1f}", f"{spread:.1%}", f"{gain:+.1%}"
         print_row(name, tokens, case.drafter, acceptance(case.replies), first, *speeds)
 
 
@@ -166,7 +168,7 @@ def check_rejected(cases: list[Case]) -> None:
 def compare(options: argparse.Namespace) -> None:
     given = {str(path): path.read_text(encoding="utf-8") for path in options.files or []}
     drafters = options.drafters or drafters_at_hand(options)
-    heads = "Accepted in all runs", "At the first position", "tok/s", "Gain"
+    heads = "Accepted in all runs", "At the first position", "tok/s", "Spread", "Gain"
     print_row("Prompt", "Tokens", "Drafter", *heads)
     print_row("---", "---:", "---", *["---:"] * len(heads))
     for name, prompt in (given or {"prose": PROSE, "code edit": CODE_EDIT}).items():
