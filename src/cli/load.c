@@ -32,7 +32,7 @@ sluice_status sl_with_engine(const sl_common *common, sl_engine_work *work, slui
     char path[PATH_MAX], draft_path[PATH_MAX];
     SL_TRY(sl_locate_model(common->model, path, error));
     sl_common located = *common;
-    if (common->engine.draft_model) {
+    if (common->engine.draft_model && common->engine.draft_tokens != SLUICE_DRAFT_OFF) {
         SL_TRY(locate(common->engine.draft_model, true, draft_path, error));
         located.engine.draft_model = draft_path;
     }

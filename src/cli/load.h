@@ -13,8 +13,8 @@ sluice_status sl_locate_model(const char *name, char path[PATH_MAX], sluice_erro
 typedef sluice_status sl_engine_work(sluice_engine *engine, const sl_common *common,
                                      sluice_error *error);
 
-/* Runs `work` on an engine whose files are open and whose weights are not loaded yet. The
- * draft model that it is given is a path too. */
+/* Runs `work` on an engine whose files are open and whose weights are not loaded yet. A
+ * draft model that it will load is a path by then. */
 sluice_status sl_with_engine(const sl_common *common, sl_engine_work *work, sluice_error *error);
 
 /* The options, with the engine's log and progress going to standard error. */
