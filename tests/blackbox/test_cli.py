@@ -488,6 +488,7 @@ def test_inspect_counts_experts(sluice, ask, expert_model):
 
 def test_inspect_plans_for_a_card_that_is_not_there(sluice, expert_model):
     def inspect(size, *options):
+        options += "--draft", 3  # the default would give up speculation to fit
         return sluice("inspect", expert_model, "--gpu-memory", size, *options, check=False)
 
     def report(size, *options):
