@@ -25,6 +25,7 @@ typedef struct {
     float values[SL_KEPT_SAMPLES]; /* the latest first */
     int count;
     uint64_t taken; /* the round of the latest */
+    bool doubted;   /* the latest was far above the rest */
 } sl_samples;
 
 /* Zeroed, it knows nothing. */
@@ -34,11 +35,13 @@ typedef struct {
     } by_runs[SL_MAX_SLOTS + 1];
     sl_samples plain; /* in seconds */
     int plain_runs;
-    bool settling; /* the latest round verified, and left some of its work to the next */
+    float recording; /* what the first use of a graph adds */
+    bool settling;   /* the latest round verified, and left some of its work to the next */
     uint64_t round;
 } sl_costs;
 
-/* What has yet to be measured is guessed low, so that it gets tried. */
+/* What has yet to be measured is guessed low, so that it gets tried. A rung's first use bears a
+ * share of its recording, which is smaller the longer the engine has run. */
 float sl_pass_cost(const sl_costs *costs, int runs);
 float sl_rung_cost(const sl_costs *costs, int runs, int rung);
 

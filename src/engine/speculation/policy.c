@@ -89,9 +89,9 @@ static int useful_length(const sl_bid *bids, int runs) {
 }
 
 static choice best_choice(const sl_policy *policy, sl_bid *bids, int runs) {
-    float rung_costs[SL_RUNGS];
+    float rung_costs[SL_RUNGS] = {0};
     for (int rung = 0; rung < SL_RUNGS && sl_rung_rows(rung) <= policy->most_rows; rung++)
-        rung_costs[rung] = sl_rung_cost(&policy->costs, runs, rung);
+        if (sl_rung_rows(rung) > runs) rung_costs[rung] = sl_rung_cost(&policy->costs, runs, rung);
     choice best = {.speedup = LEAST_SPEEDUP};
     for (int length = 0, most = useful_length(bids, runs); length <= most; length++)
         best = best_rung(policy, rung_costs, bids, runs, length, best);
