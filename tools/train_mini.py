@@ -100,7 +100,7 @@ def main() -> None:
 
     for name, run, seconds, summary in (
         ("train", run_train, 130, "train the trunk, and save a Hugging Face folder"),
-        ("train-mtp", run_train_mtp, 50, f"train an MTP layer, and add {MTP_FILE} to that folder"),
+        ("train-mtp", run_train_mtp, 55, f"train an MTP layer, and add {MTP_FILE} to that folder"),
     ):
         step = steps.add_parser(name, help=summary)
         step.add_argument("work", type=Path, help="the folder that prepare wrote")

@@ -182,3 +182,11 @@ def test_dflash_has_whole_blocks_accepted(reply, tmp_path):
     after_marker = reply(model, "#", "--raw", *dflash, "--draft", 4)  # a round starts at token 20
     assert after_marker["tokens"] == plain["tokens"]
     assert 20 <= after_marker["accepted"] <= after_marker["drafted"] - 4
+
+
+def test_the_trained_mtp_layer_foresees_what_the_model_knows(reply, bundled_model):
+    mtp = "--drafter", "mtp", "--draft", 3
+    known = reply(bundled_model, "What is a volcano?", *mtp)
+    assert known["accepted"] >= 0.8 * known["drafted"] > 0
+    strange = reply(bundled_model, "Licensed under", "--raw", "--ignore-eos", "-n", 60, *mtp)
+    assert 0 < strange["accepted"] < strange["drafted"]
