@@ -159,7 +159,7 @@ sl_model *load(const fixture *f, const sl_backend_ops *ops, int pass_rows) {
                         .kv = f->recipe->kv,
                         .snapshots = SNAPSHOTS,
                         .drafts = f->recipe->drafts};
-    sl_device device = {.gdn = f->recipe->gdn, .deterministic = true};
+    sl_device device = {.gdn = f->recipe->gdn, .deterministic = !f->recipe->may_split};
     sl_model *model;
     sluice_error error;
     if (sl_model_load(&f->weights, ops, &device, &limits, NULL, NULL, &model, &error))

@@ -41,6 +41,7 @@ typedef struct {
     sl_type embedding, input, output;
     ffn_types ffn, experts;
     sl_gdn_options gdn;
+    bool may_split;  /* the device is not asked to be deterministic */
     int drafts;      /* as in sl_limits */
     int window;      /* of the drafter's first layer */
     bool own_tables; /* the drafter has an embedding and a head of its own */

@@ -89,6 +89,14 @@ static void the_gpu_agrees_with_the_cpu(void **state) {
     assert_agree(*state, read_sample(floats, &sl_cuda_backend),
                  read_sample(floats, &sl_cpu_backend), SAMPLE_ROWS);
 }
+
+static void split_sums_agree_with_whole_ones(void **state) {
+    recipe whole = *((fixture *)*state)->recipe, split = whole;
+    split.may_split = true;
+    result *got = read_sample(split, &BACKEND), *wanted = read_sample(whole, &BACKEND);
+    assert_true(logit_distance(got, wanted) > 0);
+    assert_agree(*state, got, wanted, SAMPLE_ROWS);
+}
 #endif
 
 static void a_draw_follows_the_logits_and_the_penalties(void **state) {
@@ -231,6 +239,7 @@ int main(void) {
         cmocka_unit_test(impossible_steps_are_refused),
 #ifdef TEST_ON_GPU
         cmocka_unit_test(the_gpu_agrees_with_the_cpu),
+        cmocka_unit_test(split_sums_agree_with_whole_ones),
 #endif
         cmocka_unit_test(eight_bits_stay_close_to_sixteen), /* last: only 8-bit models take it */
     };

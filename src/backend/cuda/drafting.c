@@ -7,7 +7,7 @@ static sl_features features_of(sl_cuda *cuda) {
     sl_prompt_add_waiting(cuda);
     return (sl_features){.rows = cuda->pass->rows,
                          .saves = cuda->pass->save_count,
-                         .hidden = cuda->shape.hidden,
+                         .columns = cuda->shape.hidden,
                          .width = sl_feature_width(&cuda->shape),
                          .starts = arrays->starts,
                          .slots = arrays->slots,
@@ -23,20 +23,23 @@ static sl_features features_of(sl_cuda *cuda) {
 void sl_cuda_stage_tap(sl_backend *backend, int index) {
     sl_cuda *cuda = (sl_cuda *)backend;
     sl_features call = features_of(cuda);
-    sl_cuda_note(cuda, sl_cuda_tap(&call, index, cuda->stream));
+    call.index = index;
+    sl_cuda_note(cuda, sl_cuda_tap(&call, cuda->stream));
 }
 
 void sl_cuda_stage_pair(sl_backend *backend, const sl_vector *norm) {
     sl_cuda *cuda = (sl_cuda *)backend;
     sl_features call = features_of(cuda);
-    sl_cuda_note(cuda, sl_cuda_pair(&call, sl_cuda_values(norm), cuda->stream));
+    call.norm = sl_cuda_values(norm);
+    sl_cuda_note(cuda, sl_cuda_pair(&call, cuda->stream));
 }
 
 void sl_cuda_stage_carry(sl_backend *backend, const sl_vector *norm, const sl_vector *next_norm) {
     sl_cuda *cuda = (sl_cuda *)backend;
     sl_features call = features_of(cuda);
-    sl_cuda_note(
-        cuda, sl_cuda_carry(&call, sl_cuda_values(norm), sl_cuda_values(next_norm), cuda->stream));
+    call.norm = sl_cuda_values(norm);
+    call.next_norm = sl_cuda_values(next_norm);
+    sl_cuda_note(cuda, sl_cuda_carry(&call, cuda->stream));
 }
 
 void sl_cuda_stage_fuse(sl_backend *backend, const sl_matrix *matrix) {

@@ -1,38 +1,21 @@
 /* The small steps of speculation: gathering a drafter's features, and judging verified drafts. */
-#include "backend/cuda/kernels.h"
-#include "base/cuda/launch.cuh"
-#include "base/cuda/warp.cuh"
+#include "backend/cuda/row_share.cuh"
 
 #include <initializer_list>
 
 namespace sluice {
 namespace {
 
-using namespace gpu;
-
-/* A block takes a row. With this many threads, each has few loads to wait for. */
-constexpr int THREADS = 512;
-
-template <typename Visit>
-__device__ void for_each_quad(const sl_features &call, Visit visit) {
-#pragma unroll 4
-    for (int column = 4 * threadIdx.x; column < call.hidden; column += 4 * THREADS) visit(column);
-}
-
-__device__ float4 x_at(const sl_features &call, int column) {
-    return load4(call.x + size_t(blockIdx.x) * call.hidden + column);
+__device__ const float *own_x(const sl_features &call) {
+    return call.x + size_t(blockIdx.x) * call.columns;
 }
 
 __device__ float *feature(const sl_features &call, int row, int index) {
-    return call.features + size_t(row) * call.width + index * call.hidden;
+    return call.features + size_t(row) * call.width + index * call.columns;
 }
 
 __device__ float *ring_row(const sl_features &call, int pool_slot, int position) {
-    return call.rings + sl_ring_row(pool_slot, position) * call.hidden;
-}
-
-__device__ float block_mean(const sl_features &call, float sum) {
-    return lane_sum(gather_warps(lane_sum(sum))) / call.hidden;
+    return call.rings + sl_ring_row(pool_slot, position) * call.columns;
 }
 
 /* Where the block's row lies in its sequence. */
@@ -47,33 +30,34 @@ struct row_place {
     }
 };
 
-__global__ void __launch_bounds__(THREADS) tap_kernel(const sl_features call, int index) {
+template <int QUADS>
+__global__ void __launch_bounds__(MAX_THREADS) tap_kernel(const sl_features call) {
     let_next_launch_start();
-    float *to = feature(call, blockIdx.x, index);
+    row_share<QUADS> row(call.columns);
     wait_for_inputs();
-    for_each_quad(call, [&](int column) { store4(to + column, x_at(call, column)); });
+    row.load(own_x(call));
+    row.store(feature(call, blockIdx.x, call.index));
 }
 
-__global__ void __launch_bounds__(THREADS) pair_kernel(const sl_features call, const float *norm) {
+template <int QUADS>
+__global__ void __launch_bounds__(MAX_THREADS) pair_kernel(const sl_features call) {
     let_next_launch_start();
     row_place place(call);
-    const float *before = place.position ? ring_row(call, place.slot, place.position - 1) : nullptr;
-    float *to = feature(call, blockIdx.x, 0), squares = 0;
+    row_share<QUADS> row(call.columns);
+    /* An earlier pass wrote the ring, and is the last to have read the features. */
+    if (place.rows_before == 0) {
+        if (place.position) row.load(ring_row(call, place.slot, place.position - 1));
+        row.store(feature(call, blockIdx.x, 1));
+    }
+    row.prefetch(call.norm);
     wait_for_inputs();
-    for_each_quad(call, [&](int column) {
-        float4 x = x_at(call, column);
-        if (place.rows_before == 0)
-            store4(to + call.hidden + column, before ? load4(before + column) : float4{});
-        squares = dot(x, x, squares);
-    });
-    float factor = rsqrtf(block_mean(call, squares) + call.epsilon);
-    for_each_quad(call, [&](int column) {
-        store4(to + column, x_at(call, column) * factor * load4(norm + column));
-    });
+    row.load(own_x(call));
+    row.scale(row.apply_norm(call.norm, call.epsilon));
+    row.store(feature(call, blockIdx.x, 0));
 }
 
-__global__ void __launch_bounds__(THREADS)
-    carry_kernel(const sl_features call, const float *norm, const float *next_norm) {
+template <int QUADS>
+__global__ void __launch_bounds__(MAX_THREADS) carry_kernel(const sl_features call) {
     let_next_launch_start();
     row_place place(call);
     float *next = place.rows_after ? feature(call, blockIdx.x + 1, 1) : nullptr;
@@ -84,21 +68,14 @@ __global__ void __launch_bounds__(THREADS)
         if (call.save_rows[i] == blockIdx.x)
             saved = ring_row(call, call.save_slots[i], place.position);
 
-    /* Both norms' sums come from one reading. */
-    float squares = 0, weighted_squares = 0;
+    row_share<QUADS> row(call.columns);
+    row.prefetch(call.next_norm);
     wait_for_inputs();
-    for_each_quad(call, [&](int column) {
-        float4 x = x_at(call, column), weighted = x * load4(norm + column);
-        squares = dot(x, x, squares);
-        weighted_squares = dot(weighted, weighted, weighted_squares);
-    });
-    float factor = rsqrtf(block_mean(call, squares) + call.epsilon);
-    factor *= rsqrtf(factor * factor * block_mean(call, weighted_squares) + call.epsilon);
-    for_each_quad(call, [&](int column) {
-        float4 out = x_at(call, column) * load4(norm + column) * factor * load4(next_norm + column);
-        for (float *to : {next, own, saved})
-            if (to) store4(to + column, out);
-    });
+    row.load(own_x(call));
+    row.scale(row.apply_norm(call.norm, call.epsilon));
+    row.scale(row.apply_norm(call.next_norm, call.epsilon));
+    for (float *to : {next, own, saved})
+        if (to) row.store(to);
 }
 
 /* A warp per run. */
@@ -109,26 +86,21 @@ __global__ void __launch_bounds__(WARP) judge_kernel(const sl_verdict verdict) {
     if (threadIdx.x == 0) sl_count_draws(&verdict, run, kept);
 }
 
-launch_shape row_blocks(const sl_features &call, cudaStream_t stream) {
-    return {dim3(call.rows), THREADS, 0, stream, true};
-}
-
 } // namespace
 } // namespace sluice
 
 using namespace sluice;
 
-cudaError_t sl_cuda_tap(const sl_features *call, int index, cudaStream_t stream) {
-    return launch(tap_kernel, row_blocks(*call, stream), *call, index);
+cudaError_t sl_cuda_tap(const sl_features *call, cudaStream_t stream) {
+    return launch_rows(tap_kernel<SHORT_QUADS>, tap_kernel<MOST_QUADS>, *call, stream);
 }
 
-cudaError_t sl_cuda_pair(const sl_features *call, const float *norm, cudaStream_t stream) {
-    return launch(pair_kernel, row_blocks(*call, stream), *call, norm);
+cudaError_t sl_cuda_pair(const sl_features *call, cudaStream_t stream) {
+    return launch_rows(pair_kernel<SHORT_QUADS>, pair_kernel<MOST_QUADS>, *call, stream);
 }
 
-cudaError_t sl_cuda_carry(const sl_features *call, const float *norm, const float *next_norm,
-                          cudaStream_t stream) {
-    return launch(carry_kernel, row_blocks(*call, stream), *call, norm, next_norm);
+cudaError_t sl_cuda_carry(const sl_features *call, cudaStream_t stream) {
+    return launch_rows(carry_kernel<SHORT_QUADS>, carry_kernel<MOST_QUADS>, *call, stream);
 }
 
 cudaError_t sl_cuda_judge(const sl_verdict *verdict, cudaStream_t stream) {

@@ -235,18 +235,19 @@ cudaError_t sl_cuda_attend_generated(const sl_attention *call, const sl_row_plac
 
 /* The rows of a pass, and the features that a drafter gets from them (see backend.h). */
 typedef struct {
-    int rows, saves, hidden, width;
+    int rows, saves, columns, width;
     const int32_t *starts, *slots, *positions, *save_rows, *save_slots;
     float epsilon;
     const float *x;
     float *features; /* [rows][width] */
     float *rings;
+    int index;                     /* for a tap */
+    const float *norm, *next_norm; /* for the others */
 } sl_features;
 
-cudaError_t sl_cuda_tap(const sl_features *call, int index, cudaStream_t stream);
-cudaError_t sl_cuda_pair(const sl_features *call, const float *norm, cudaStream_t stream);
-cudaError_t sl_cuda_carry(const sl_features *call, const float *norm, const float *next_norm,
-                          cudaStream_t stream);
+cudaError_t sl_cuda_tap(const sl_features *call, cudaStream_t stream);
+cudaError_t sl_cuda_pair(const sl_features *call, cudaStream_t stream);
+cudaError_t sl_cuda_carry(const sl_features *call, cudaStream_t stream);
 
 /* Finds how many rows each run keeps, counts their draws and lists them for gdn_keep. */
 cudaError_t sl_cuda_judge(const sl_verdict *verdict, cudaStream_t stream);
