@@ -1,5 +1,7 @@
 #include "engine/rig.h"
 
+#include "engine/speculation/speculator.h"
+#include "model/describe.h"
 #include "model/loaded.h"
 
 double device_time;
@@ -60,6 +62,31 @@ static void *poison(sl_weights *weights, int32_t token) {
     return copy;
 }
 
+static sluice_status load(rig *r, rig_options options, sluice_error *error) {
+    sluice_options wishes = {
+#ifdef TEST_ON_GPU
+        .device = "cuda",
+#else
+        .device = "cpu",
+        .threads = 1,
+#endif
+        .deterministic = true,
+        .draft_tokens = options.drafter ? options.draft_tokens : SLUICE_DRAFT_OFF,
+        .drafter = options.drafter,
+        .draft_model = options.draft_model,
+        .context = options.context ? options.context : 2048,
+        .sequences = SL_MAX(options.slots, 1)};
+    if (options.for_sequences) return sl_engine_load(r->engine, &wishes, sl_usual_demand(), error);
+
+    sl_shape shape = r->engine->checkpoint.weights.shape;
+    if (options.drafter && !strcmp(options.drafter, "mtp")) shape.drafter.kind = SL_MTP;
+    wishes.snapshot_bytes = (int64_t)(options.snapshots * sl_snapshot_bytes(&shape)) + 1;
+    wishes.pool_tokens = options.pool_tokens ? options.pool_tokens : 8192;
+    sl_scheduler_options timing = {options.queue, .stall_seconds = 0.08, .clock = read_device_time};
+    SL_TRY(sl_engine_load_shared(r->engine, &wishes, error));
+    return sl_scheduler_open(r->engine, &timing, &r->scheduler, error);
+}
+
 rig open_rig(rig_options options) {
     rig r = {0};
     sluice_error error;
@@ -72,25 +99,9 @@ rig open_rig(rig_options options) {
     if (options.model != WHOLE_MODEL) narrow_feed_forwards(weights);
     if (options.poison) r.poisoned = poison(weights, options.poison);
 
-    int context = options.context ? options.context : 2048;
-    sluice_options wishes = {
-#ifdef TEST_ON_GPU
-        .device = "cuda",
-#else
-        .device = "cpu",
-        .threads = 1,
-#endif
-        .deterministic = true,
-        .draft_tokens = SLUICE_DRAFT_OFF,
-        .context = context,
-        .sequences = SL_MAX(options.slots, 1),
-        .pool_tokens = options.pool_tokens ? options.pool_tokens : 8192,
-        .snapshot_bytes = (int64_t)(options.snapshots * sl_snapshot_bytes(&weights->shape)) + 1};
-    sl_scheduler_options timing = {options.queue, .stall_seconds = 0.08, .clock = read_device_time};
-    if (sl_engine_load_shared(r.engine, &wishes, &error) ||
-        sl_scheduler_open(r.engine, &timing, &r.scheduler, &error))
-        fail_msg("%s", error.message);
+    if (load(&r, options, &error)) fail_msg("%s", error.message);
 
+    if (r.engine->speculator) r.engine->speculator->clock = read_device_time;
     real_ops = r.engine->model->backend->ops;
     timed_ops = *real_ops;
     timed_ops.begin = begin_timed;
@@ -103,13 +114,18 @@ sl_scheduler_counts counts_of(const rig *r) {
     return sl_scheduler_count(r->scheduler);
 }
 
-void close_rig(rig *r) {
+static void assert_idle(const rig *r) {
     sl_scheduler_counts counts = counts_of(r);
     assert_int_equal(counts.waiting + counts.reading + counts.generating, 0);
     assert_int_equal(counts.free_slots, counts.slots);
     assert_int_equal(counts.free_pages + counts.cached_pages, counts.pages);
     assert_true(counts.used_snapshots <= counts.cached_pages);
+}
+
+void close_rig(rig *r) {
+    if (r->scheduler) assert_idle(r);
     sl_scheduler_close(r->scheduler);
+    sl_drafter_release(&r->engine->checkpoint.weights);
     r->engine->checkpoint.weights = r->whole;
     sluice_close(r->engine);
     free(r->poisoned);
@@ -128,6 +144,22 @@ sl_job job_of(const int32_t *tokens, int count, int max_tokens) {
                   .ignore_end = true,
                   .logprobs = true};
     for (int i = 0; i < count; i++) assert_ok(sl_tokens_append(&job.prompt, tokens[i], NULL));
+    return job;
+}
+
+sl_job question(const rig *r, sluice_thinking thinking, const char *stop) {
+    sluice_message message = {sizeof message, "user", "What is a volcano?"};
+    sluice_request request = {.size = sizeof request,
+                              .messages = &message,
+                              .message_count = 1,
+                              .stops = &stop,
+                              .stop_count = stop != NULL,
+                              .thinking = thinking,
+                              .max_tokens = 40};
+    sl_job job;
+    assert_ok(sl_job_make(&r->engine->checkpoint, &request, false, &job, NULL));
+    job.sampling = (sl_sampling){.top_p = 1, .repetition_penalty = 1};
+    job.logprobs = true;
     return job;
 }
 
@@ -160,6 +192,7 @@ static bool drew(void *user, const sl_drawn *token) {
     out->tokens[out->count++] = token->id;
     size_t length = strlen(out->text);
     (void)snprintf(out->text + length, sizeof out->text - length, "%s", token->text.data);
+    assert_in_range(token->accepted, 0, SL_MIN(token->drafted, out->count));
     return out->count != out->refuse_after;
 }
 
@@ -207,5 +240,6 @@ void assert_same_reply(const reply *got, const reply *wanted) {
     assert_int_equal(got->outcome.finish, wanted->outcome.finish);
     assert_int_equal(got->count, wanted->count);
     assert_memory_equal(got->tokens, wanted->tokens, sizeof got->tokens);
+    assert_string_equal(got->text, wanted->text);
     assert_memory_equal(got->logprobs, wanted->logprobs, sizeof got->logprobs);
 }

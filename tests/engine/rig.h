@@ -10,6 +10,15 @@
 
 enum { PAGE = SL_PAGE_TOKENS, MAX_REPLY = 160, TEXT_TOKENS = 8192 };
 
+/* Where a sweep up to `last` begins. Sanitized kernels are thirty times slower, so they get only
+ * its last case. */
+static inline int sweep_from(int first, int last) {
+#ifdef __SANITIZE_ADDRESS__
+    first = last;
+#endif
+    return SL_MIN(first, last);
+}
+
 /* Most tests need no sense from the model, and are quicker with only its last layers, narrowed. */
 typedef enum { TWO_LAYERS, ATTENTION_ONLY, WHOLE_MODEL } rig_model;
 
@@ -18,7 +27,10 @@ typedef struct {
     int slots, context, pool_tokens,
         snapshots; /* the context defaults to 2,048, the pool to 8,192 */
     int queue;
-    int32_t poison; /* unless 0, a token whose embedding is not finite */
+    int32_t poison;                    /* unless 0, a token whose embedding is not finite */
+    const char *drafter, *draft_model; /* without a drafter, speculation is off */
+    int draft_tokens;
+    bool for_sequences; /* the engine has no scheduler */
 } rig_options;
 
 typedef struct {
@@ -57,6 +69,8 @@ int32_t *text_numbered(int number);
 
 /* Greedy, with logprobs, and running to `max_tokens`. */
 sl_job job_of(const int32_t *tokens, int count, int max_tokens);
+/* Asks what a volcano is: greedy, with logprobs, and for up to 40 tokens. `stop` may be NULL. */
+sl_job question(const rig *r, sluice_thinking thinking, const char *stop);
 /* Makes a job depend on its seed and on its penalties. */
 sl_job sampled(sl_job job, uint64_t seed);
 
@@ -67,7 +81,8 @@ void drain(const rig *r);
 reply run(const rig *r, sl_job job);
 sl_scheduler_counts counts_of(const rig *r);
 
-/* The same tokens with the same bits of logprob, and each callback as often as it should be. */
+/* The same tokens and text with the same bits of logprob, and each callback as often as it should
+ * be. */
 void assert_same_reply(const reply *got, const reply *wanted);
 
 #endif

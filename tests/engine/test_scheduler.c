@@ -186,22 +186,6 @@ static void a_failed_device_ends_the_jobs_on_it(void **state) {
     close_rig(&r);
 }
 
-static sl_job question(const rig *r, sluice_thinking thinking, const char *stop) {
-    sluice_message message = {sizeof message, "user", "What is a volcano?"};
-    sluice_request request = {.size = sizeof request,
-                              .messages = &message,
-                              .message_count = 1,
-                              .stops = &stop,
-                              .stop_count = stop != NULL,
-                              .thinking = thinking,
-                              .max_tokens = 40};
-    sl_job job;
-    assert_ok(sl_job_make(&r->engine->checkpoint, &request, false, &job, NULL));
-    job.sampling = (sl_sampling){.top_p = 1, .repetition_penalty = 1};
-    job.logprobs = true;
-    return job;
-}
-
 static void replies_end_at_the_end_token_a_stop_or_the_listener(void **state) {
     (void)state;
     rig r = open_rig((rig_options){.model = WHOLE_MODEL});
