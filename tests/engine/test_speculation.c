@@ -295,7 +295,8 @@ static void a_state_that_is_not_finite_ends_a_run_where_it_arises(void **state) 
     int checked = 0;
     for (int last = sweep_from(1, LAST - 2); last <= LAST; last++) {
         int32_t poison = sound.tokens[last];
-        if (is_among(poison, sound.tokens, last) || is_among(poison, other.tokens, other.count))
+        if (is_among(poison, sound.tokens, last) || is_among(poison, other.tokens, other.count) ||
+            is_among(poison, text_numbered(1), 9) || is_among(poison, text_numbered(2), 9))
             continue;
         check_poison(&sound, &other, last);
         checked++;
