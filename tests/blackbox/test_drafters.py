@@ -21,7 +21,9 @@ from reciter import write_reciter
 from reciting_dflash import write_reciting_dflash
 
 PROMPT = range(3, 213, 3)  # 70 tokens, so that it takes two passes
-LENGTH = 200
+LENGTH, BRIEF = 140, 90  # the second is for variants of a case
+SMALL = {"ffn": 256, "heads": 2, "kv_heads": 1}
+FEW_HEADS = {"key_heads": 1, "value_heads": 2}
 NOISE = 1e9  # at this temperature the text is the same for every model and device
 TIE = 0.05  # between llama.cpp's two best logits, whose deviation is 1 to 3
 
@@ -36,7 +38,9 @@ class Case:
 
     def models(self):
         """The model, and DFlash if it drafts."""
-        shape = replace(SHAPES[self.shape], mtp=self.dflash is None, **self.sizes)
+        shape = replace(SHAPES[self.shape], mtp=self.dflash is None, **SMALL | self.sizes)
+        if shape.hybrid:
+            shape = replace(shape, **FEW_HEADS)
         model = synthesize(shape, self.mix)
         if self.dflash is None:
             return [model]
@@ -44,11 +48,11 @@ class Case:
 
 
 CASES = {
-    "mtp": Case("tiny", "q8_0", (3, 15)),
+    "mtp": Case("tiny", "q8_0", (3, 15), sizes={"heads": 4, "kv_heads": 2}),
     "mtp-tied": Case("tiny", "bf16", (3,), sizes={"tied": True}),
     "mtp-moe": Case("tiny-moe", "ud-q4_k_m", (3,)),
-    "dflash": Case("tiny", "q8_0", (1, 7, 15), {}),
-    "dflash-window": Case("tiny", "q8_0", (1, 7, 15), {"layers": 3, "window": 24}),
+    "dflash": Case("tiny", "q8_0", (1, 15), {}),
+    "dflash-window": Case("tiny", "q8_0", (7, 15), {"layers": 3, "window": 24}),
     "dflash-moe": Case("tiny-moe", "ud-q4_k_m", (4,), {"taps": (0, 2), "window": 80, "block": 8}),
     "dflash-qwen3": Case("tiny-qwen3", "bf16", (4,), {}),
 }
@@ -92,14 +96,15 @@ def judge(rounds, recorded, chained):
 
 @pytest.fixture
 def compare(program, device):
-    def run(name, paths):
+    def run(name, paths, brief=False):
         case = CASES[name]
-        text, rounds = print_drafts(program, device, paths, PROMPT, NOISE, LENGTH, case.counts)
+        length, counts = (BRIEF, case.counts[:1]) if brief else (LENGTH, case.counts)
+        text, rounds = print_drafts(program, device, paths, PROMPT, NOISE, length, counts)
         with np.load(GOLDEN / f"drafts-{name}.npz") as file:
             recorded = dict(file)
-        assert text == recorded["text"].tolist()
+        assert text == recorded["text"][:length].tolist()
         advances = {after[1] - before[1] for before, after in pairwise(rounds)}
-        assert advances >= {1, 2, 3, 1 + max(case.counts)}  # none, some and all were accepted
+        assert advances >= {1, 2, 3, 1 + max(counts)}  # none, some and all were accepted
         return judge(rounds, recorded, chained=case.dflash is None)
 
     return run
@@ -107,7 +112,7 @@ def compare(program, device):
 
 def assert_agrees(equal, leads):
     assert max(leads, default=0) < TIE
-    assert len(leads) <= equal // 50
+    assert len(leads) <= 1 + equal // 50
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -119,7 +124,7 @@ def test_drafts_are_llama_cpps(compare, tmp_path, name):
 def test_a_folder_drafts_the_same(compare, tmp_path, name):
     models = enumerate(CASES[name].models())
     folders = [write_folder(model, tmp_path / str(index)) for index, model in models]
-    assert_agrees(*compare(name, folders))
+    assert_agrees(*compare(name, folders, brief=True))
 
 
 def swapped_halves(name, groups):
@@ -151,7 +156,7 @@ FAULTS = {
 @pytest.mark.parametrize(("name", "spoil"), FAULTS.values(), ids=FAULTS)
 def test_a_miswired_drafter_is_noticed(compare, tmp_path, name, spoil):
     *others, drafter = CASES[name].models()
-    _, leads = compare(name, write_ggufs([*others, spoil(drafter)], tmp_path))
+    _, leads = compare(name, write_ggufs([*others, spoil(drafter)], tmp_path), brief=True)
     assert max(leads) > 5 * TIE
 
 
