@@ -199,13 +199,11 @@ typedef struct {
     int32_t token;    /* the token drawn, an end token too; -1 when the piece has none */
     int prompt_read, prompt_tokens; /* progress through this request's prompt */
     sluice_finish finish;           /* other than SLUICE_UNFINISHED on a reply's last piece */
-    /* Tokens of the prompt that a scheduler did not have to read. It is wider than the other counts
-     * so that the struct ends without padding, where a later member would not change `size`. */
-    int64_t prompt_cached;
+    int64_t prompt_cached;          /* tokens of the prompt that a scheduler did not have to read */
     int drafted, accepted; /* so far in this reply: drafts that were checked, and that it kept */
 } sluice_piece;
 
-/* Does one short step, reading part of the prompt or drawing a token, and fills `piece`, whose
+/* Does one short step, reading part of the prompt or giving a token, and fills `piece`, whose
  * `size` is set. Call it until `finish` says why the reply ended. A step that fails leaves the
  * sequence empty. */
 SLUICE_API sluice_status sluice_next(sluice_sequence *sequence, sluice_piece *piece,

@@ -78,8 +78,11 @@ static bool drew(void *user, const sl_drawn *token) {
 }
 
 static void ended(void *user, const sl_outcome *outcome) {
-    if (outcome->error.status != SLUICE_OK)
-        (void)deliver(user, (sluice_piece){.text = "", .token = SL_NO_TOKEN}, &outcome->error);
+    sluice_piece empty = {.text = "",
+                          .token = SL_NO_TOKEN,
+                          .drafted = outcome->drafted,
+                          .accepted = outcome->accepted};
+    if (outcome->error.status != SLUICE_OK) (void)deliver(user, empty, &outcome->error);
     free(user);
 }
 

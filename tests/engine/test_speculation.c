@@ -339,6 +339,8 @@ static sl_job long_job(int number) {
     sl_job job = number == 1 ? reasoning_job(9, SL_NO_TOKEN, SL_NO_TOKEN)
                              : sampled(job_of(text_numbered(number), 60 - 4 * number, 0), number);
     job.max_tokens = 140;
+    job.sampling.presence_penalty = -20; /* a token that is miscounted soon shows */
+    job.sampling.frequency_penalty = 2;
     return job;
 }
 

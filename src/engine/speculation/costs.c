@@ -4,13 +4,14 @@
 
 /* In rounds. */
 enum {
-    SHORTEST_RUN = 16,
-    PLAIN_LASTS = 8,  /* as a measure for others */
-    DUE_AFTER = 256,  /* a cost that is in use is then measured again */
-    LOST_AFTER = 2048 /* one that is not may have been unlucky, and gets another chance */
+    SHORTEST_RUN = 16, /* that an engine is expected to have left */
+    PLAIN_LASTS = 8,   /* as a measure for others */
+    DUE_AFTER = 256,   /* a cost that is in use is then measured again */
+    LOST_AFTER = 2048  /* one that is not may have been unlucky, and gets another chance */
 };
 
-static const float GUESSED_PASS = 0.1f, JUMP = 2;
+static const float GUESSED_PASS = 0.1f;
+static const float JUMP = 2;               /* times a known cost */
 static const float LEAST_POWER = 0.125f;   /* of the rows, that a guess grows with */
 static const float LONGEST_RECORDING = 16; /* the first step can be slow for other reasons too */
 
