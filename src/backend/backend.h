@@ -95,8 +95,7 @@ typedef enum {
     /* Generated runs, each a token and its drafts; every row is a sampled output, with the bits
      * that it would have alone. States and penalties wait for `settle`. */
     SL_VERIFY,
-    /* Generated runs through the drafter. A row attends to all the rows of its run, later ones too.
-     * No draw is counted. */
+    /* Generated runs through the drafter. No draw is counted. */
     SL_DRAFT
 } sl_pass_job;
 
@@ -124,9 +123,10 @@ typedef struct {
 } sl_gdn_layer;
 
 typedef struct {
-    int index;       /* among the model's attention layers, or the drafter's */
-    bool of_drafter; /* it has the drafter's shape and cache, in the same pages */
-    int window;      /* a drafter's: it sees no key this many positions back or more; 0 sees all */
+    int index;        /* among the model's attention layers, or the drafter's */
+    bool of_drafter;  /* it has the drafter's shape and cache, in the same pages */
+    int window;       /* a drafter's: it sees no key this many positions back or more; 0 sees all */
+    bool looks_ahead; /* a drafter's: a row also sees the later rows of its run */
     const sl_vector *q_norm, *k_norm;
     /* These bound the cached values: the projection, and the norms that its inputs have. */
     const sl_matrix *input;

@@ -62,6 +62,7 @@ static sl_layer add_layer(weight_walk *walk, const sl_shape *shape, const sl_lay
     } else {
         layer.attention.index = index;
         layer.attention.window = weights->window;
+        layer.attention.looks_ahead = weights->looks_ahead;
         layer.attention.input = layer.input;
         layer.attention.input_norm = layer.mixer_norm;
         layer.attention.q_norm = add_vector(walk, weights->q_norm, shape->attention.width);

@@ -16,6 +16,7 @@ typedef struct {
     float *conv, *decay_rate, *dt_bias, *gdn_norm; /* as in gdn_mixer */
     float *q_norm, *k_norm;                        /* [attention.width] */
     int window;                                    /* as in sl_attention_layer */
+    bool looks_ahead;                              /* the same */
 } sl_layer_weights;
 
 /* With e the embedding and h the model's row after its final norm, a position's features are

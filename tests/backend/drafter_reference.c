@@ -47,7 +47,7 @@ static void attend(const layer *l, size_t head, double *projected, int position,
     double *query = projected + head * width * (shape->gated ? 2 : 1), *out = mixed + head * width;
     normalize_and_rotate(&l->shape, l->weights->q_norm, position, query);
     double total = 0;
-    for (int seen = 0; seen <= last; seen++) {
+    for (int seen = 0; seen <= (l->weights->looks_ahead ? last : position); seen++) {
         if (window && position - seen >= window) continue;
         const double *key =
             plain_row(l->cache, seen) + head / (shape->heads / shape->kv_heads) * width;

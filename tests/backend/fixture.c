@@ -87,8 +87,10 @@ static void add_drafter(uint64_t *seed, fixture *f) {
     recipe own = *f->recipe;
     own.shape = sl_drafter_shape(shape);
     *drafter = (sl_drafter_weights){.layers = f->drafter_layers, .most_drafts = SL_MAX_DRAFTS};
-    for (int i = 0; i < shape->drafter.layers; i++)
+    for (int i = 0; i < shape->drafter.layers; i++) {
         drafter->layers[i] = random_layer(seed, &own, false);
+        drafter->layers[i].looks_ahead = shape->drafter.kind == SL_DFLASH && (i || !own.causal);
+    }
     drafter->layers[0].window = own.window;
     drafter->fuse = random_stack(seed, own.input, 1, &shape->hidden, sl_feature_width(shape));
     drafter->final_norm = random_vector(seed, shape->hidden, 0.5f, 1.5f);

@@ -44,6 +44,7 @@ typedef struct {
     bool may_split;  /* the device is not asked to be deterministic */
     int drafts;      /* as in sl_limits */
     int window;      /* of the drafter's first layer */
+    bool causal;     /* that layer does not look ahead */
     bool own_tables; /* the drafter has an embedding and a head of its own */
 } recipe;
 

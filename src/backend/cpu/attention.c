@@ -100,7 +100,7 @@ static sl_query ready_query(const layer_work *work, int row, int head) {
     float *values = query_of(work, row, head);
     normalize_and_rotate(work, work->layer->q_norm, row, values);
     return (sl_query){.first = window ? SL_MAX(0, position - window + 1) : 0,
-                      .last = cpu->pass->job == SL_DRAFT ? run->position + run->rows - 1 : position,
+                      .last = work->layer->looks_ahead ? run->position + run->rows - 1 : position,
                       .values = values,
                       .gate = shape->gated ? values + shape->width : NULL,
                       .out =

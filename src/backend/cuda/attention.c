@@ -21,6 +21,7 @@ static sl_attention attention_of(const sl_cuda *cuda, const sl_attention_layer *
                           .width = shape.attention.width,
                           .gated = shape.attention.gated,
                           .window = layer->window,
+                          .looks_ahead = layer->looks_ahead,
                           .epsilon = shape.norm_epsilon,
                           .value_scale = sl_operand_scale(projected_bound(cuda, layer)),
                           .q_norm = sl_cuda_values(layer->q_norm),

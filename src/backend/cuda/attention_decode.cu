@@ -22,6 +22,10 @@ struct generated_rows {
     bool appended;
 };
 
+__device__ int last_seen(const sl_attention &call, sl_row_place place) {
+    return call.looks_ahead ? place.run_last : place.position;
+}
+
 /* What a split has gathered for one head, before the division by its weight. */
 template <int WIDTH>
 struct alignas(16) partial {
@@ -166,7 +170,7 @@ __global__ void __launch_bounds__(THREADS)
     auto &shared = shared_memory<split_memory<WIDTH, KV>>();
     int split = blockIdx.x, kv_head = blockIdx.y, row = blockIdx.z;
     sl_row_place place = rows.places[row];
-    int last_page = place.last / PAGE;
+    int last = last_seen(call, place), last_page = last / PAGE;
     if (split > last_page) return;
     int oldest = call.window ? max(0, place.position - call.window + 1) : 0, first_page = split;
     while (first_page < oldest / PAGE) first_page += rows.splits;
@@ -174,7 +178,7 @@ __global__ void __launch_bounds__(THREADS)
 
     /* Where a position lies among the warp's 16 of page n. */
     auto key_of = [&](int position, int n) { return position - n * PAGE - warp_index() * BLOCK; };
-    auto newest_in = [&](int n) { return key_of(place.last, n); };
+    auto newest_in = [&](int n) { return key_of(last, n); };
     auto cached_rows = [&](int n, int kind) {
         return cache::page(call, place.slot, n, kind, kv_head) + warp_index() * BLOCK;
     };
@@ -196,7 +200,7 @@ __global__ void __launch_bounds__(THREADS)
         cache::template widen<WARP>(to);
     };
 
-    if (rows.appended && key_of(place.run_position, first_page) < BLOCK) wait_for_inputs();
+    if (rows.appended && key_of(place.run_first, first_page) < BLOCK) wait_for_inputs();
     request(k, first_page, KEY);
     request(v, first_page, VALUE);
     prepare_heads(call, row, place.position, !rows.appended && last_page % rows.splits == split,
@@ -222,7 +226,7 @@ __global__ void __launch_bounds__(WIDTH)
     constexpr int AT_ONCE = 16;
     let_next_launch_start();
     int head = blockIdx.x, row = blockIdx.y,
-        used = min(rows.splits, rows.places[row].last / PAGE + 1);
+        used = min(rows.splits, last_seen(call, rows.places[row]) / PAGE + 1);
     const partial<WIDTH> *partials = partial<WIDTH>::of(call, rows, row, head);
     wait_for_inputs();
     float gate =

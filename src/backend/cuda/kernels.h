@@ -180,7 +180,9 @@ typedef struct {
 typedef struct {
     int heads, kv_heads, width; /* without heads, `projected` has only keys and values */
     bool gated;
-    int window; /* as in sl_attention_layer, for generated rows */
+    /* As in sl_attention_layer, for generated rows. */
+    int window;
+    bool looks_ahead;
     float epsilon;
     float value_scale; /* a power of two that keeps cached values in fp16's range */
     const float *q_norm, *k_norm;
@@ -218,8 +220,7 @@ enum { SL_CUDA_SPLIT_EXTRA = 4 };
 
 typedef struct __attribute__((aligned(16))) {
     int32_t slot, position;
-    int32_t run_position; /* earlier passes cached all that comes before it */
-    int32_t last;         /* the last position that the row sees */
+    int32_t run_first, run_last; /* earlier passes cached all that comes before the first */
 } sl_row_place;
 
 /* Caches the keys and values of generated rows. */

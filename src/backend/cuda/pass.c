@@ -28,13 +28,12 @@ static int list_pages(const sl_run *run, sl_page_rows *pages) {
     return count;
 }
 
-static void list_places(const sl_run *run, sl_pass_job job, sl_row_place *places) {
+static void list_places(const sl_run *run, sl_row_place *places) {
     for (int i = 0; i < run->rows; i++)
-        places[run->first_row + i] =
-            (sl_row_place){.slot = run->slot,
-                           .position = run->position + i,
-                           .run_position = run->position,
-                           .last = run->position + (job == SL_DRAFT ? run->rows - 1 : i)};
+        places[run->first_row + i] = (sl_row_place){.slot = run->slot,
+                                                    .position = run->position + i,
+                                                    .run_first = run->position,
+                                                    .run_last = run->position + run->rows - 1};
 }
 
 static sl_draw draw_of(const sl_output *output) {
@@ -58,7 +57,7 @@ static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
         arrays.positions[i] = pass->runs[i].position;
         arrays.starts[i] = pass->runs[i].first_row;
         if (pass->kind == SL_GENERATED)
-            list_places(&pass->runs[i], pass->job, arrays.places);
+            list_places(&pass->runs[i], arrays.places);
         else
             cuda->page_count += list_pages(&pass->runs[i], arrays.pages + cuda->page_count);
     }
