@@ -49,7 +49,8 @@ static sluice_status bind_fused(sl_binder *binder, sl_stack *stack) {
 }
 
 /* A tensor for each part. The parts' roles follow `first`, here and below. */
-static sluice_status bind_stacked(sl_binder *binder, sl_role first, int parts, sl_stack *stack) {
+static sluice_status bind_stacked(sl_binder *binder, sl_tensor_role first, int parts,
+                                  sl_stack *stack) {
     for (int part = 0; part < parts; part++) SL_TRY(sl_bind_matrix(binder, first + part, stack));
     for (int part = 0; part < parts; part++)
         spread(stack, part, sl_tensor_bytes(&stack->parts[part]));
@@ -57,7 +58,8 @@ static sluice_status bind_stacked(sl_binder *binder, sl_role first, int parts, s
 }
 
 /* A tensor for each part of each expert. */
-static sluice_status bind_singly(sl_binder *binder, sl_role first, int parts, sl_stack *stack) {
+static sluice_status bind_singly(sl_binder *binder, sl_tensor_role first, int parts,
+                                 sl_stack *stack) {
     binder->place.expert = 0;
     for (int part = 0; part < parts; part++) SL_TRY(sl_bind_matrix(binder, first + part, stack));
     for (const void **data = stack->expert_data; binder->place.expert < stack->experts;

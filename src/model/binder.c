@@ -9,7 +9,7 @@
 
 enum { DESCRIPTION_BYTES = 384 };
 
-bool sl_binder_has(const sl_binder *binder, sl_role role) {
+bool sl_binder_has(const sl_binder *binder, sl_tensor_role role) {
     char name[SL_MAX_TENSOR_NAME];
     return sl_find_role(binder->source, role, binder->place, name) != NULL;
 }
@@ -85,8 +85,8 @@ static sluice_status report_shape(const sl_binder *binder, const sl_stored_tenso
                    tensor->name, found, wanted, settings);
 }
 
-static sluice_status bind_tensor(sl_binder *binder, sl_role role, const sl_stored_tensor **stored,
-                                 sl_tensor *tensor) {
+static sluice_status bind_tensor(sl_binder *binder, sl_tensor_role role,
+                                 const sl_stored_tensor **stored, sl_tensor *tensor) {
     sl_role_shape shape = sl_shape_of_role(role, binder->shape);
     *tensor = (sl_tensor){.rows = shape.sizes[SL_ROWS], .columns = shape.sizes[SL_COLUMNS]};
 
@@ -104,7 +104,7 @@ static sluice_status bind_tensor(sl_binder *binder, sl_role role, const sl_store
     return SLUICE_OK;
 }
 
-sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack) {
+sluice_status sl_bind_matrix(sl_binder *binder, sl_tensor_role role, sl_stack *stack) {
     const sl_stored_tensor *stored;
     sl_tensor *part = &stack->parts[stack->count++];
     SL_TRY(bind_tensor(binder, role, &stored, part));
@@ -117,7 +117,7 @@ sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack) {
                    stored->file, stored->name, part->columns, settings, SL_WIDTH_UNIT);
 }
 
-sluice_status sl_bind_override(sl_binder *binder, sl_role role, const sl_stack *usual,
+sluice_status sl_bind_override(sl_binder *binder, sl_tensor_role role, const sl_stack *usual,
                                sl_stack *stack) {
     if (!sl_binder_has(binder, role)) return SLUICE_OK;
     SL_TRY(sl_bind_matrix(binder, role, stack));
@@ -127,7 +127,7 @@ sluice_status sl_bind_override(sl_binder *binder, sl_role role, const sl_stack *
     return SLUICE_OK;
 }
 
-sluice_status sl_bind_like(sl_binder *binder, sl_role role, const sl_tensor *first,
+sluice_status sl_bind_like(sl_binder *binder, sl_tensor_role role, const sl_tensor *first,
                            const void **data) {
     const sl_stored_tensor *stored;
     sl_tensor tensor;
@@ -144,7 +144,7 @@ static float undo(sl_convention stored_as, float value) {
     return stored_as == SL_NEGATED_LOG ? -expf(value) : value;
 }
 
-sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values) {
+sluice_status sl_bind_vector(sl_binder *binder, sl_tensor_role role, float **values) {
     const sl_stored_tensor *stored;
     sl_tensor tensor;
     SL_TRY(bind_tensor(binder, role, &stored, &tensor));

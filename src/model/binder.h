@@ -21,18 +21,18 @@ typedef struct {
 sluice_status sl_bind_all(sl_binder binder, sluice_status (*bind)(sl_binder *, sl_weights *),
                           sl_weights *weights);
 
-bool sl_binder_has(const sl_binder *binder, sl_role role);
+bool sl_binder_has(const sl_binder *binder, sl_tensor_role role);
 
 /* Adds the matrix to the stack's parts. Of a tensor that holds several, that is the first. */
-sluice_status sl_bind_matrix(sl_binder *binder, sl_role role, sl_stack *stack);
+sluice_status sl_bind_matrix(sl_binder *binder, sl_tensor_role role, sl_stack *stack);
 /* An optional matrix in place of `usual`. The stack stays empty without one, or if they are equal.
  */
-sluice_status sl_bind_override(sl_binder *binder, sl_role role, const sl_stack *usual,
+sluice_status sl_bind_override(sl_binder *binder, sl_tensor_role role, const sl_stack *usual,
                                sl_stack *stack);
 /* The data of another expert's matrix, which must have the type of the first's. */
-sluice_status sl_bind_like(sl_binder *binder, sl_role role, const sl_tensor *first,
+sluice_status sl_bind_like(sl_binder *binder, sl_tensor_role role, const sl_tensor *first,
                            const void **data);
 /* The caller frees `*values`, even after a failure. */
-sluice_status sl_bind_vector(sl_binder *binder, sl_role role, float **values);
+sluice_status sl_bind_vector(sl_binder *binder, sl_tensor_role role, float **values);
 
 #endif

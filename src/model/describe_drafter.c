@@ -7,7 +7,8 @@
 
 enum { MTP_FEATURES = 2 };
 
-static sluice_status bind_own_embedding(sl_binder *binder, sl_role role, sl_weights *weights) {
+static sluice_status bind_own_embedding(sl_binder *binder, sl_tensor_role role,
+                                        sl_weights *weights) {
     sl_stack *table = &weights->drafter.embedding;
     SL_TRY(sl_bind_override(binder, role, &weights->embedding, table));
     table->table_only = table->count > 0;

@@ -122,7 +122,7 @@ static const role_info roles[SL_ROLE_COUNT] = {
 
 #define FROM(setting) (1u << SL_SET_##setting)
 
-sl_role_shape sl_shape_of_role(sl_role role, const sl_shape *shape) {
+sl_role_shape sl_shape_of_role(sl_tensor_role role, const sl_shape *shape) {
     const unsigned values = FROM(VALUE_HEADS) | FROM(VALUE_WIDTH);
     const struct {
         int size;
@@ -156,7 +156,7 @@ sl_role_shape sl_shape_of_role(sl_role role, const sl_shape *shape) {
     return found;
 }
 
-sl_convention sl_convention_of_role(sl_role role) {
+sl_convention sl_convention_of_role(sl_tensor_role role) {
     return roles[role].stored_as;
 }
 
@@ -171,8 +171,8 @@ static const char *folder_root(const sl_source *source, sl_drafter_kind drafter)
                : "model.";
 }
 
-static const sl_stored_tensor *find_in_folder(const sl_source *source, sl_role role, sl_place place,
-                                              char name[SL_MAX_TENSOR_NAME]) {
+static const sl_stored_tensor *find_in_folder(const sl_source *source, sl_tensor_role role,
+                                              sl_place place, char name[SL_MAX_TENSOR_NAME]) {
     const role_info *info = &roles[role];
     const char *root = role == SL_ROLE_HEAD ? "" : folder_root(source, place.drafter);
     int layer = place.drafter == SL_MTP ? 0 : place.layer;
@@ -195,7 +195,7 @@ static const sl_stored_tensor *find_in_gguf(const sl_source *source, const char 
     return sl_source_tensor(source, name);
 }
 
-const sl_stored_tensor *sl_find_role(const sl_source *source, sl_role role, sl_place place,
+const sl_stored_tensor *sl_find_role(const sl_source *source, sl_tensor_role role, sl_place place,
                                      char name[SL_MAX_TENSOR_NAME]) {
     if (sl_source_format_of(source) == SL_SOURCE_FOLDER)
         return find_in_folder(source, role, place, name);

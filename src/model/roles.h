@@ -49,7 +49,7 @@ typedef enum {
     SL_ROLE_DFLASH_FUSE,
     SL_ROLE_DFLASH_CONTEXT_NORM,
     SL_ROLE_COUNT
-} sl_role;
+} sl_tensor_role;
 
 enum { SL_NO_LAYER = -1 };
 enum { SL_COLUMNS, SL_ROWS, SL_MATRICES, SL_ROLE_RANK };
@@ -70,11 +70,11 @@ typedef struct {
 /* How a hybrid's checkpoint stores a vector. All other files have the plain values. */
 typedef enum { SL_PLAIN, SL_ZERO_CENTRED, SL_NEGATED_LOG } sl_convention;
 
-sl_role_shape sl_shape_of_role(sl_role role, const sl_shape *shape);
-sl_convention sl_convention_of_role(sl_role role);
+sl_role_shape sl_shape_of_role(sl_tensor_role role, const sl_shape *shape);
+sl_convention sl_convention_of_role(sl_tensor_role role);
 
 /* NULL without such a tensor; `name` is then what it is usually called. */
-const sl_stored_tensor *sl_find_role(const sl_source *source, sl_role role, sl_place place,
+const sl_stored_tensor *sl_find_role(const sl_source *source, sl_tensor_role role, sl_place place,
                                      char name[SL_MAX_TENSOR_NAME]);
 
 #endif
