@@ -54,6 +54,7 @@ typedef struct {
     gdn_pairing pairing;
     int mtp_layers; /* whose tensors are present */
     bool is_gdn[SL_MAX_LAYERS], is_sliding[SL_MAX_LAYERS];
+    bool is_causal[SL_MAX_LAYERS];   /* inside DFlash's block */
     int taps[SL_MAX_FEATURES];       /* as in sl_drafter_weights */
     double values[SL_SETTING_COUNT]; /* 0 until set */
     char keys[SL_SETTING_COUNT][SL_MAX_KEY];

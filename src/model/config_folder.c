@@ -207,6 +207,71 @@ static sluice_status read_dflash_setting(const reader *in, sl_setting setting, c
                          in->error);
 }
 
+static sluice_status refuse_mask_key(const reader *in, const char *prefix, const char *key) {
+    return sl_config_fail(in->config, in->error, SLUICE_ERR_UNSUPPORTED,
+                          "%s%s is not supported; a drafter's attention is set by is_causal, "
+                          "layer_types, use_sliding_window and sliding_window, at the top level",
+                          prefix, key);
+}
+
+/* Other trainers write keys that DFlash's own code passes over, and on which engines disagree. */
+static sluice_status refuse_foreign_masks(const reader *in) {
+    static const struct {
+        const char *key;
+        bool may_be_false; /* where that asks for nothing */
+    } foreign[] = {
+        {"use_swa", true},
+        {"swa_window_size", false},
+        {"sliding_window_non_causal", false},
+        {"full_attention_causal", false},
+        {"dflash_query_causal", false},
+    };
+    for (size_t i = 0; i < SL_COUNT(foreign); i++) {
+        const json_t *value = dflash_member(in, foreign[i].key);
+        if (value && !(foreign[i].may_be_false && json_is_false(value)))
+            return refuse_mask_key(in, "", foreign[i].key);
+    }
+    static const char *const outer[] = {"is_causal", "layer_types", "use_sliding_window",
+                                        "sliding_window"};
+    for (size_t i = 0; i < SL_COUNT(outer); i++) {
+        const json_t *value = dflash_member(in, outer[i]);
+        if (value && !json_equal(value, member(in->whole, outer[i])))
+            return refuse_mask_key(in, "dflash_config.", outer[i]);
+    }
+    return SLUICE_OK;
+}
+
+/* Sliding layers are causal and the others are not, unless a key decides for all of them. */
+static sluice_status read_causality(const reader *in) {
+    static const char own_key[] = "is_causal", vllm_key[] = "causal";
+    sl_config *config = in->config;
+    const json_t *own = member(in->whole, own_key), *vllm = dflash_member(in, vllm_key);
+    const json_t *all = either(own, vllm);
+    if (all && !json_is_boolean(all))
+        return sl_config_fail(config, in->error, SLUICE_ERR_FORMAT, "%s is neither true nor false",
+                              own ? own_key : vllm_key);
+    if (own && vllm && !json_equal(own, vllm))
+        return sl_config_fail(config, in->error, SLUICE_ERR_FORMAT, "%s and %s disagree", own_key,
+                              vllm_key);
+    for (int layer = 0; layer < sl_config_get(config, SL_SET_LAYERS); layer++)
+        config->is_causal[layer] = all ? json_is_true(all) : config->is_sliding[layer];
+    return SLUICE_OK;
+}
+
+/* The window and its layers must be stated, since engines differ in their defaults. */
+static sluice_status read_window(const reader *in) {
+    static const char use_key[] = "use_sliding_window", window_key[] = "sliding_window";
+    if (!is_set(member(in->text, use_key))) return SLUICE_OK;
+    if (!member(in->text, "layer_types"))
+        return sl_config_fail(in->config, in->error, SLUICE_ERR_FORMAT,
+                              "%s is set, but layer_types is missing", use_key);
+    SL_TRY(read_setting(in, SL_SET_WINDOW, window_key));
+    /* DFlash's own code also bounds how far a row looks ahead, which the back ends do not. */
+    if (sl_config_get(in->config, SL_SET_WINDOW) < sl_config_get(in->config, SL_SET_BLOCK))
+        return refuse(in, window_key, "a window shorter than the block");
+    return SLUICE_OK;
+}
+
 static sluice_status read_dflash(const reader *in) {
     static const char taps_key[] = "target_layer_ids", scale_key[] = "input_embedding_scale";
     const json_t *taps = dflash_member(in, taps_key);
@@ -214,17 +279,16 @@ static sluice_status read_dflash(const reader *in) {
         return sl_config_fail(
             in->config, in->error, SLUICE_ERR_UNSUPPORTED,
             "is not that of a DFlash drafter, which has model_type qwen3 and lists %s", taps_key);
-    if (is_set(dflash_member(in, "is_causal")))
-        return refuse(in, "is_causal", "causal attention in a drafter");
+    SL_TRY(refuse_foreign_masks(in));
     if (number_or(dflash_member(in, scale_key), 1) != 1)
         return refuse(in, scale_key, "scaled embeddings");
     SL_TRY(read_model(in));
     for (size_t i = 0; i < json_array_size(taps); i++)
         SL_TRY(sl_config_add_tap(in->config, taps_key, number_or(json_array_get(taps, i), NAN),
                                  true, in->error));
-    if (is_set(member(in->text, "use_sliding_window")))
-        SL_TRY(read_dflash_setting(in, SL_SET_WINDOW, "sliding_window", 0));
     SL_TRY(read_dflash_setting(in, SL_SET_BLOCK, "block_size", SL_DEFAULT_BLOCK));
+    SL_TRY(read_causality(in));
+    SL_TRY(read_window(in));
     return read_dflash_setting(in, SL_SET_MASK_TOKEN, "mask_token_id", NAN);
 }
 

@@ -46,7 +46,7 @@ static sluice_status bind_dflash(sl_binder *binder, sl_weights *weights) {
     for (int layer = 0; layer < weights->shape.drafter.layers; layer++) {
         binder->place.layer = layer;
         SL_TRY(sl_bind_layer(binder, &dflash->layers[layer]));
-        dflash->layers[layer].looks_ahead = true;
+        dflash->layers[layer].looks_ahead = !config->is_causal[layer];
         if (config->is_sliding[layer])
             dflash->layers[layer].window = sl_config_get(config, SL_SET_WINDOW);
     }

@@ -1,7 +1,7 @@
-"""A miswired drafter changes no answer, so its drafts are checked against llama.cpp's.
+"""A miswired drafter changes no answer, so its drafts are checked against a reference's.
 
-tests/golden/drafts-*.npz hold what llama.cpp drafted at every position of a text, given the exact
-dequantized weights. docs/accuracy.md describes them.
+tests/golden/drafts-*.npz hold what llama.cpp or DFlash's own code drafted at every position of a
+text, given the exact dequantized weights. docs/accuracy.md describes them.
 """
 
 import json
@@ -25,7 +25,7 @@ LENGTH, BRIEF = 140, 90  # the second is for variants of a case
 SMALL = {"ffn": 256, "heads": 2, "kv_heads": 1}
 FEW_HEADS = {"key_heads": 1, "value_heads": 2}
 NOISE = 1e9  # at this temperature the text is the same for every model and device
-TIE = 0.05  # between llama.cpp's two best logits, whose deviation is 1 to 3
+TIE = 0.05  # between the reference's two best logits, whose deviation is 1 to 3
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,10 @@ def write_ggufs(models, folder):
     return [write_gguf(model, folder / f"{index}.gguf") for index, model in enumerate(models)]
 
 
+def write_folders(models, folder):
+    return [write_folder(model, folder / str(index)) for index, model in enumerate(models)]
+
+
 def print_drafts(program, device, paths, prompt, temperature, length, counts):
     """The text, and (count, position, drafts) for each round."""
     model, drafter = [*paths, "mtp"][:2]
@@ -79,7 +83,7 @@ def print_drafts(program, device, paths, prompt, temperature, length, counts):
 
 
 def judge(rounds, recorded, chained):
-    """How many drafts equal llama.cpp's, and its lead over the runner-up wherever they do not."""
+    """How many drafts equal the reference's, and its lead over the runner-up where they do not."""
     equal, leads = 0, []
     for count, position, drafts in rounds:
         row = position - recorded["prompt"]
@@ -96,11 +100,11 @@ def judge(rounds, recorded, chained):
 
 @pytest.fixture
 def compare(program, device):
-    def run(name, paths, brief=False):
+    def run(name, paths, brief=False, record=None):
         case = CASES[name]
         length, counts = (BRIEF, case.counts[:1]) if brief else (LENGTH, case.counts)
         text, rounds = print_drafts(program, device, paths, PROMPT, NOISE, length, counts)
-        with np.load(GOLDEN / f"drafts-{name}.npz") as file:
+        with np.load(GOLDEN / f"drafts-{record or name}.npz") as file:
             recorded = dict(file)
         assert text == recorded["text"][:length].tolist()
         advances = {after[1] - before[1] for before, after in pairwise(rounds)}
@@ -120,11 +124,26 @@ def test_drafts_are_llama_cpps(compare, tmp_path, name):
     assert_agrees(*compare(name, write_ggufs(CASES[name].models(), tmp_path)))
 
 
-@pytest.mark.parametrize("name", ["mtp-tied", "mtp-moe", "dflash-window"])
+@pytest.mark.parametrize("name", ["mtp-tied", "mtp-moe"])
 def test_a_folder_drafts_the_same(compare, tmp_path, name):
-    models = enumerate(CASES[name].models())
-    folders = [write_folder(model, tmp_path / str(index)) for index, model in models]
-    assert_agrees(*compare(name, folders, brief=True))
+    assert_agrees(*compare(name, write_folders(CASES[name].models(), tmp_path), brief=True))
+
+
+# The record for a value of is_causal. When it is false, DFlash's own code drafts as llama.cpp does.
+CAUSALITY = {None: "dflash-sliding-causal", False: "dflash-window"}
+
+
+@pytest.mark.parametrize("is_causal", CAUSALITY)
+def test_a_dflash_folder_is_as_causal_as_its_authors_make_it(compare, tmp_path, is_causal):
+    folders = write_folders(CASES["dflash-window"].models(), tmp_path)
+    config = folders[1] / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"is_causal": is_causal}))
+    for rule, record in CAUSALITY.items():
+        equal, leads = compare("dflash-window", folders, brief=True, record=record)
+        if rule is is_causal:
+            assert_agrees(equal, leads)
+        else:
+            assert max(leads) > 5 * TIE
 
 
 def swapped_halves(name, groups):

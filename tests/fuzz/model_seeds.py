@@ -37,7 +37,7 @@ def narrow_shapes():
 def narrow_dflash():
     """It fits the model that readers.c makes up."""
     shape = dflash_shape(next(narrow_shapes()))
-    return synthesize(replace(shape, head_width=16, rotary_width=16, window=8), "bf16")
+    return synthesize(replace(shape, head_width=16, rotary_width=16, window=16), "bf16")
 
 
 def halves(shape):

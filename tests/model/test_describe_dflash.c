@@ -135,6 +135,39 @@ static void reads_what_is_optional(void **state) {
     release_pair(&both);
 }
 
+#define NESTED(keys)                                                                               \
+    "{'dflash_config': {'mask_token_id': 10, 'target_layer_ids': [1, 1, 0], " keys "}}"
+
+static void assert_looks_ahead(const char *path, bool first, bool second) {
+    pair both = accepted(path);
+    assert_int_equal(both.model.weights.drafter.layers[0].looks_ahead, first);
+    assert_int_equal(both.model.weights.drafter.layers[1].looks_ahead, second);
+    release_pair(&both);
+}
+
+/* Only the first of the two layers slides. */
+static void follows_each_formats_causality(void **state) {
+    (void)state;
+    assert_looks_ahead(llama_file(NULL, NULL), true, true);
+    assert_looks_ahead(lucebox_file(), true, true);
+    const struct {
+        const char *settings;
+        bool first, second;
+    } folders[] = {
+        {NULL, false, true},
+        {"{'is_causal': true}", false, false},
+        {"{'is_causal': false}", true, true},
+        {"{'is_causal': false, 'causal': false}", true, true},
+        {"{'use_sliding_window': false}", false, true},
+        {"{'use_sliding_window': false, 'layer_types': null}", true, true},
+        {NESTED("'causal': true"), false, false},
+        {NESTED("'causal': false"), true, true},
+        {NESTED("'use_swa': false, 'sliding_window': 24"), false, true},
+    };
+    for (size_t i = 0; i < SL_COUNT(folders); i++)
+        assert_looks_ahead(folder(folders[i].settings, NULL), folders[i].first, folders[i].second);
+}
+
 static void assert_refused(const char *(*saved)(const char *, const char *),
                            const variant *variants, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -191,9 +224,29 @@ static void names_what_it_cannot_run(void **state) {
     const variant folders[] = {
         {"{'dflash_config': null}", NULL, no, "is not that of a DFlash drafter"},
         {"{'model_type': 'qwen3_5'}", NULL, no, "is not that of a DFlash drafter"},
-        {"{'is_causal': true}", NULL, no, "is_causal"},
         {"{'input_embedding_scale': 2}", NULL, no, "input_embedding_scale"},
         {NULL, "{'layers.0.mlp_conv.base_kernel': ['F32', 0, 2, 2, 32]}", no, "DFlash2"},
+    };
+    assert_refused(folder, folders, SL_COUNT(folders));
+}
+
+static void names_masks_that_it_might_misread(void **state) {
+    (void)state;
+    const sluice_status bad = SLUICE_ERR_FORMAT, no = SLUICE_ERR_UNSUPPORTED;
+    const variant folders[] = {
+        {"{'is_causal': 0}", NULL, bad, "is_causal is neither true nor false"},
+        {NESTED("'causal': 'no'"), NULL, bad, ": causal is neither"},
+        {"{'is_causal': true, 'causal': false}", NULL, bad, "is_causal and causal disagree"},
+        {"{'layer_types': null}", NULL, bad, "layer_types is missing"},
+        {"{'sliding_window': null}", NULL, bad, "sliding_window is missing"},
+        {"{'sliding_window': 7}", NULL, no, "sliding_window asks for a window shorter"},
+        {NESTED("'use_swa': true"), NULL, no, "use_swa is not supported"},
+        {NESTED("'swa_window_size': 16"), NULL, no, "swa_window_size is not supported"},
+        {"{'sliding_window_non_causal': true}", NULL, no, "sliding_window_non_causal is not"},
+        {"{'full_attention_causal': true}", NULL, no, "full_attention_causal is not"},
+        {"{'dflash_query_causal': false}", NULL, no, "dflash_query_causal is not"},
+        {NESTED("'is_causal': false"), NULL, no, "dflash_config.is_causal is not"},
+        {NESTED("'sliding_window': 16"), NULL, no, "dflash_config.sliding_window is not"},
     };
     assert_refused(folder, folders, SL_COUNT(folders));
 }
@@ -228,8 +281,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(binds_each_spelling),
         scratch_test(reads_what_is_optional),
+        scratch_test(follows_each_formats_causality),
         scratch_test(names_what_does_not_match_the_model),
         scratch_test(names_what_it_cannot_run),
+        scratch_test(names_masks_that_it_might_misread),
         scratch_test(accepts_only_consistent_mutations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
