@@ -22,7 +22,7 @@ constexpr int SCORE_ROWS = 4, SCORE_QUADS = 4, QUADS = SHARE_VALUES<router_tile>
  * Both are read in whole sectors, as scattered loads would hold up the launch ahead. */
 __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / 4 / SCORE_QUADS)
     score_kernel(const router_tile *tiles, int column_tiles, int columns, const sl_routing routing,
-                 const sl_generated_experts call) {
+                 const sl_generated_experts call, int block_rows) {
     __shared__ float4 warp_sums[SCORE_ROWS][WARP];
     let_next_launch_start();
     int row_tile = blockIdx.x / HALF_ROWS, upper = blockIdx.x % HALF_ROWS;
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(SL_CUDA_MAX_ROUTER_COLUMNS / 4 / SCORE_QUADS)
         weights[0][n] = float4{first.x, first.z, second.x, second.z} * norm;
         weights[1][n] = float4{first.y, first.w, second.y, second.w} * norm;
     }
-    int first_row = blockIdx.y * SCORE_ROWS, rows = min(SCORE_ROWS, routing.rows - first_row);
+    int first_row = blockIdx.y * block_rows, rows = min(block_rows, routing.rows - first_row);
     wait_for_inputs();
 #pragma unroll 1
     for (int row = 0; row < rows; row++) {
@@ -203,10 +203,12 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
     launch_shape scoring =
         shape(part.row_tiles * HALF_ROWS,
               SL_ROUND_UP(part.column_tiles * QUARTERS * QUADS / SCORE_QUADS, WARP), 0);
-    scoring.blocks.y = SL_DIVIDE_UP(routing->rows, SCORE_ROWS);
+    /* A block takes its rows in turn, which only pays once there are many blocks. */
+    int block_rows = SL_MIN(SL_DIVIDE_UP(routing->rows, SCORE_ROWS), SCORE_ROWS);
+    scoring.blocks.y = SL_DIVIDE_UP(routing->rows, block_rows);
     cudaError_t error =
         launch(score_kernel, scoring, reinterpret_cast<const router_tile *>(router->tiles),
-               part.column_tiles, router->columns, *routing, *call);
+               part.column_tiles, router->columns, *routing, *call, block_rows);
     if (error) return error;
     error =
         launch(gate_up_kernel,

@@ -141,7 +141,7 @@ static void size_down(sl_experts_plan *plan, int used) {
 
 bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_traits *gpu) {
     /* With many rows a block takes more work, to outweigh choosing experts and preparing inputs. */
-    enum { ROWS_PER_GROWTH = 4, MOST_GROWTH = 4 };
+    enum { ROWS_PER_GROWTH = 2, MOST_GROWTH = 4 };
     int row_blocks =
         gpu->multiprocessors / SL_MIN(SL_DIVIDE_UP(rows, ROWS_PER_GROWTH), MOST_GROWTH);
     bool has_shared = plan->gate_up[1].part_count;
@@ -153,8 +153,10 @@ bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_tra
         return false;
 
     int row_tiles = plan->down[0].parts->row_tiles;
-    plan->down_row_tiles =
-        SL_MIN(SL_DIVIDE_UP(rows * row_tiles, 2 * gpu->multiprocessors), SL_DOWN_MAX_ROW_TILES);
+    /* One block on each multiprocessor, or two once that would be a long one. */
+    int each = SL_DIVIDE_UP(rows * row_tiles, gpu->multiprocessors);
+    if (each > SL_DOWN_MAX_ROW_TILES / 2) each = SL_DIVIDE_UP(each, 2);
+    plan->down_row_tiles = SL_MIN(each, SL_DOWN_MAX_ROW_TILES);
     plan->down_grid.blocks = SL_DIVIDE_UP(row_tiles, plan->down_row_tiles);
     plan->down_stages = SL_RING_MAX_STAGES + 1;
     do {
@@ -201,9 +203,11 @@ static int64_t fused_cycles(const sl_fused_plan *plan, const sl_tiled_matrix *ma
 
 sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
                             const sl_gpu_traits *gpu) {
+    enum { MOST_SUMS = 4 << 20 }; /* more would pass through memory instead of L2 */
     sl_fused_plan best = {0};
     int64_t least = INT64_MAX;
     most_splits = SL_MIN(most_splits, SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS));
+    most_splits = SL_MIN(most_splits, SL_MAX(MOST_SUMS / rows / matrix->rows, 1));
     for (int groups = 1; groups <= SL_FUSED_MAX_GROUPS; groups++)
         for (int batch = SL_FUSED_MIN_BATCH; batch <= SL_FUSED_MAX_BATCH; batch *= 2) {
             sl_fused_plan plan = {.groups = groups, .batch = batch, .rounds = 1};
