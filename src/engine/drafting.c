@@ -64,11 +64,12 @@ sluice_status sl_drafting_choose(const sluice_options *options, sl_checkpoint *c
     notice->status = SLUICE_OK;
     SL_TRY(read_wishes(options, weights, drafting, error));
     if (options->draft_tokens == SLUICE_DRAFT_OFF) return SLUICE_OK;
-    if (weights->shape.gdn_layers && target->device.gdn.kernel == GDN_KERNEL_CHUNKED)
-        return sl_drafting_turn_off(drafting, target)
-                   ? SLUICE_OK
-                   : sl_fail(error, SLUICE_ERR_ARGUMENT,
-                             "the chunked GDN kernel cannot verify drafts");
+    if (weights->shape.gdn_layers && target->device.gdn.kernel == GDN_KERNEL_CHUNKED) {
+        bool gave_way = sl_drafting_turn_off(drafting, target);
+        sl_error_set(gave_way ? notice : error, SLUICE_ERR_ARGUMENT,
+                     "the chunked GDN kernel cannot verify drafts");
+        return gave_way ? SLUICE_OK : SLUICE_ERR_ARGUMENT;
+    }
 
     target->drafts = drafting->length ? drafting->length : SL_MAX_DRAFTS;
     sluice_error failure;

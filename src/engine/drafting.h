@@ -21,7 +21,7 @@ typedef struct {
 
 /* Follows the options' `draft_tokens`, `drafter` and `draft_model`: gives the checkpoint's weights
  * their drafter, and the target its `drafts`. Unless its status is SLUICE_OK, `notice` then says
- * why the MTP layer was left out. */
+ * why the MTP layer was left out, or all speculation if `drafts` is 0. */
 sluice_status sl_drafting_choose(const sluice_options *options, sl_checkpoint *checkpoint,
                                  sl_target *target, sl_drafting *drafting, sluice_error *notice,
                                  sluice_error *error);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char MTP_LAYER[] = "the MTP layer";
+static const char MTP_LAYER[] = "the MTP layer", SPECULATION[] = "speculation";
 
 const char *sluice_version(void) {
     return SLUICE_VERSION_TEXT;
@@ -46,7 +46,7 @@ static sluice_status make_plan_that_fits(sluice_engine *engine, const sluice_opt
         if (sl_drafting_drop_mtp(&engine->drafting, &engine->checkpoint.weights))
             omitted = MTP_LAYER;
         else if (sl_drafting_turn_off(&engine->drafting, &engine->target))
-            omitted = "speculation";
+            omitted = SPECULATION;
         else
             return status;
         status = make_plan(engine, options, demand, error);
@@ -62,7 +62,8 @@ sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *option
     sluice_error notice;
     SL_TRY(sl_drafting_choose(options, &engine->checkpoint, target, &engine->drafting, &notice,
                               error));
-    if (notice.status != SLUICE_OK) log_omission(options, MTP_LAYER, notice.message);
+    if (notice.status != SLUICE_OK)
+        log_omission(options, target->drafts ? MTP_LAYER : SPECULATION, notice.message);
     SL_TRY(make_plan_that_fits(engine, options, demand, error));
     log_line(options, engine->checkpoint.chat.warning);
     log_line(options, engine->checkpoint.sampling.warning);

@@ -62,6 +62,8 @@ static void the_options_choose_the_drafters(void **state) {
     assert_drafts(plan((sluice_options){.draft_tokens = SLUICE_DRAFT_OFF, .draft_model = "none"}),
                   "off", 0);
     assert_drafts(plan((sluice_options){.gdn_kernel = "chunked"}), "off", 0);
+    assert_string_equal(omission.message,
+                        "not using speculation: the chunked GDN kernel cannot verify drafts");
 }
 
 static void options_that_cannot_be_met_are_refused(void **state) {
