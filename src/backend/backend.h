@@ -80,6 +80,7 @@ typedef struct {
     /* Drafts before this draw, which the penalties count as if the slot's reply had them. */
     const int32_t *pending;
     int pending_count;
+    const uint32_t *mask; /* of the draw (see sampling.h), or NULL; never in SL_DRAFT */
 } sl_output;
 
 /* Saves the GDN state that follows a prompt row, and what `carry` leaves there. The row ends a page
@@ -139,6 +140,9 @@ typedef struct {
     const sl_matrix *gate_up, *down;
     const sl_matrix *shared_gate_up, *shared_down; /* NULL without a shared expert */
 } sl_expert_layer;
+
+/* What the prefix cache is made of: a page, in all layers and the drafter's, or a snapshot. */
+typedef enum { SL_PART_PAGE, SL_PART_SNAPSHOT } sl_part_kind;
 
 typedef struct sl_backend_ops sl_backend_ops;
 
@@ -261,6 +265,14 @@ struct sl_backend_ops {
 
     /* Between passes: gives the slot what a snapshot saved. */
     sluice_status (*restore)(sl_backend *backend, int slot, int snapshot, sluice_error *error);
+    /* Between passes: a page or a snapshot to and from host memory, as `part_bytes` bytes. Users
+     * keep these on disk, so a back end's layout, for one model, drafter and KV type, never
+     * changes. */
+    size_t (*part_bytes)(const sl_backend *backend, sl_part_kind kind);
+    sluice_status (*export_part)(sl_backend *backend, sl_part_kind kind, int index, void *to,
+                                 sluice_error *error);
+    sluice_status (*import_part)(sl_backend *backend, sl_part_kind kind, int index,
+                                 const void *from, sluice_error *error);
     /* Replaces the slot's `shape.tokens` words of penalty history (see sampling.h). */
     sluice_status (*set_seen)(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error);

@@ -1,6 +1,6 @@
 /* The sampling rule, shared by the back ends so that they choose alike. In order:
  *
- *  1. Penalties turn each logit into a score.
+ *  1. Penalties turn each logit into a score. A token that the draw's mask forbids is out.
  *  2. Temperature 0 takes the best score. Otherwise a token weighs exp((score - best) / T).
  *  3. top_k keeps the k best tokens. top_p keeps the fewest best of those that hold that share of
  *     their weight. min_p drops tokens that weigh less than it. Equal scores rank by lowest id.
@@ -12,6 +12,7 @@
 #include "base/portable.h"
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -29,6 +30,15 @@ enum { SL_NO_TOKEN = -1 };
 
 /* A slot keeps one word per token: this flag, plus how often the reply has used the token. */
 #define SL_SEEN_IN_PROMPT 0x80000000u
+
+/* A mask has a bit for each real token, which is set if the token may be drawn. At least one is. */
+SL_PORTABLE int sl_mask_words(int tokens) {
+    return (tokens + 31) / 32;
+}
+
+SL_PORTABLE bool sl_mask_allows(const uint32_t *mask, int token) {
+    return mask[token / 32] >> token % 32 & 1;
+}
 
 SL_PORTABLE float sl_penalized(const sl_sampling *sampling, float logit, uint32_t seen) {
     if (!seen) return logit;

@@ -32,6 +32,9 @@ typedef struct {
     int logits_from; /* the sink gets this token's logits and all later kept ones, in order */
 
     const sl_sampling *sampling; /* draws `sampled` after the last kept token; drafts need one */
+    /* NULL, or the masks of its draws, end to end: one for a prompt, and else one for each token.
+     */
+    const uint32_t *masks;
 
     /* Out, and set before the sink hears of a draw. The first `accepted` drafts are what plain
      * steps would have drawn. They are kept and the rest are not, so the next span starts that far

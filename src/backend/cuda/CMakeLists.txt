@@ -1,5 +1,6 @@
 add_library(sluice_backend_cuda STATIC
-  attention.c backend.c blas.c drafting.c experts.c graphs.c load.c memory.c pass.c prompt.c stages.c
+  attention.c backend.c blas.c drafting.c experts.c graphs.c load.c memory.c parts.c pass.c prompt.c
+  stages.c
   attention_decode.cu attention_prefill.cu drafts.cu experts_decode.cu experts_prefill.cu
   fused.cu matvec.cu matvec_batch.cu rows.cu sample.cu weights.cu)
 target_compile_definitions(sluice_backend_cuda PRIVATE

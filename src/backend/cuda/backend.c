@@ -146,6 +146,8 @@ static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
     host.page_tables =
         sl_arena_take(arena, (size_t)limits->slots * sl_table_stride(limits), sizeof(int32_t));
     host.sampled = sl_arena_take(arena, sl_logit_rows(limits), sizeof(int32_t));
+    host.masks = sl_arena_take(
+        arena, (size_t)sl_logit_rows(limits) * sl_mask_words(cuda->shape.tokens), sizeof(uint32_t));
     host.logits = sl_arena_take(arena, cuda->shape.vocabulary, sizeof(float));
     host.chosen = sl_arena_take(arena, sl_most_pairs(&cuda->shape, limits), sizeof(int32_t));
     return host;
@@ -229,21 +231,6 @@ static sluice_status read_logits(sl_backend *backend, int index, const float **l
                         count * sizeof(float), error);
 }
 
-static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
-    const sl_cuda *cuda = (sl_cuda *)backend;
-    const sl_cuda_buffers *buffers = &cuda->buffers;
-    sl_pool_array arrays[SL_POOL_ARRAYS];
-    sl_list_pool(&cuda->shape, buffers->gdn_state, buffers->gdn_history, buffers->rings, arrays);
-    cudaError_t result = cudaSetDevice(cuda->device);
-    for (const sl_pool_array *array = arrays; array < arrays + SL_POOL_ARRAYS; array++)
-        for (int layer = 0; layer < array->layers && !result; layer++)
-            result = cudaMemcpyAsync(
-                sl_pool_place(array, &cuda->limits, layer, slot),
-                sl_pool_place(array, &cuda->limits, layer, cuda->limits.slots + snapshot),
-                array->slot_values * sizeof(float), cudaMemcpyDeviceToDevice, cuda->stream);
-    return sl_cuda_check(result, error);
-}
-
 static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error) {
     const sl_cuda *cuda = (sl_cuda *)backend;
@@ -288,7 +275,10 @@ const sl_backend_ops sl_cuda_backend = {
     .read_logits = read_logits,
     .read_routing = sl_cuda_read_routing,
     .settle = sl_cuda_settle,
-    .restore = restore,
+    .restore = sl_cuda_restore,
+    .part_bytes = sl_cuda_part_bytes,
+    .export_part = sl_cuda_export_part,
+    .import_part = sl_cuda_import_part,
     .set_seen = set_seen,
     .launches = launches,
 };

@@ -262,6 +262,7 @@ typedef struct {
     int32_t slot, position;
     bool wanted;
     int32_t pending_count, pending[SL_MAX_DRAFTS];
+    const uint32_t *mask; /* or NULL */
 } sl_draw;
 
 typedef struct {

@@ -152,6 +152,7 @@ static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits
     TAKE(buffers->largest_weight, 1);
     TAKE(buffers->ranks, logit_rows * shape->tokens);
     TAKE(buffers->group_best, logit_rows * SL_DIVIDE_UP(shape->tokens, SL_CUDA_SAMPLE_GROUP));
+    TAKE(buffers->masks, logit_rows * sl_mask_words(shape->tokens));
     TAKE(buffers->sampled, logit_rows);
     TAKE(buffers->pass, sl_largest_pass_bytes(limits));
 }

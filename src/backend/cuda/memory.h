@@ -49,7 +49,7 @@ typedef struct {
     sl_expert_buffers experts;
 
     float *logits, *largest_weight;
-    uint32_t *ranks;
+    uint32_t *ranks, *masks;
     uint64_t *group_best;
     int32_t *sampled;
     unsigned char *gdn_log;

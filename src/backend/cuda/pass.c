@@ -46,6 +46,22 @@ static sl_draw draw_of(const sl_output *output) {
     return draw;
 }
 
+/* Masks are large and few passes have any, so they travel apart from the graph. A pass draws for no
+ * more rows than the head takes. */
+static void send_masks(sl_cuda *cuda, const sl_pass *pass, sl_draw *draws) {
+    size_t words = (size_t)sl_mask_words(cuda->shape.tokens), used = 0;
+    for (int i = 0; i < pass->output_count; i++) {
+        if (!pass->outputs[i].mask) continue;
+        memcpy(cuda->host.masks + used, pass->outputs[i].mask, words * sizeof(uint32_t));
+        draws[i].mask = cuda->buffers.masks + used;
+        used += words;
+    }
+    if (used)
+        sl_cuda_note(cuda,
+                     cudaMemcpyAsync(cuda->buffers.masks, cuda->host.masks, used * sizeof(uint32_t),
+                                     cudaMemcpyHostToDevice, cuda->stream));
+}
+
 /* Writes the pass into host memory, and returns its size. */
 static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
     sl_arena host = {.base = cuda->host.pass}, device = {.base = cuda->buffers.pass};
@@ -67,6 +83,7 @@ static size_t describe_pass(sl_cuda *cuda, const sl_pass *pass) {
         arrays.output_rows[i] = pass->outputs[i].row;
         arrays.draws[i] = draw_of(&pass->outputs[i]);
     }
+    send_masks(cuda, pass, arrays.draws);
     for (int i = 0; i < pass->save_count; i++) {
         arrays.save_rows[i] = pass->saves[i].row;
         arrays.save_slots[i] = cuda->limits.slots + pass->saves[i].snapshot;

@@ -18,7 +18,7 @@ constexpr int GROUP = SL_CUDA_SAMPLE_GROUP, SCORE_WARPS = 8, THREADS = 512, SHOR
 
 /* A score above its token, as one integer: larger is better, and no two are equal. */
 using key = unsigned long long;
-constexpr uint32_t NOT_FINITE = ~0u;
+constexpr uint32_t NOT_FINITE = ~0u, FORBIDDEN = 0; /* beyond the rank of any score */
 
 __device__ key make_key(uint32_t rank, int token) {
     return key(rank) << 32 | ~uint32_t(token);
@@ -43,6 +43,9 @@ __global__ void __launch_bounds__(SCORE_WARPS *WARP) score_kernel(const sl_draws
     const sl_draw draw = call.draws[row];
     int group = blockIdx.x * SCORE_WARPS + warp_index();
     int pending = call.draws[row].pending[min(lane_index(), SL_MAX_DRAFTS - 1)];
+    /* Lane i has the mask's word for the warp's i-th tokens. */
+    int word = group * (GROUP / WARP) + lane_index();
+    uint32_t allowed = draw.mask && word < sl_mask_words(call.tokens) ? draw.mask[word] : ~0u;
     wait_for_inputs();
     if (!draw.wanted || group >= group_count(call)) return;
     float logits[GROUP / WARP];
@@ -62,10 +65,11 @@ __global__ void __launch_bounds__(SCORE_WARPS *WARP) score_kernel(const sl_draws
 #pragma unroll
     for (int i = 0; i < GROUP / WARP; i++) {
         int token = group * GROUP + i * WARP + lane_index();
-        if (token >= call.tokens) break;
-        uint32_t rank = isfinite(logits[i])
-                            ? rank_of(sl_penalized(&draw.sampling, logits[i], seen[i]))
-                            : NOT_FINITE;
+        bool is_allowed = __shfl_sync(ALL_LANES, allowed, i) >> lane_index() & 1;
+        if (token >= call.tokens) continue;
+        uint32_t rank = !isfinite(logits[i]) ? NOT_FINITE
+                        : is_allowed ? rank_of(sl_penalized(&draw.sampling, logits[i], seen[i]))
+                                     : FORBIDDEN;
         call.ranks[row * call.tokens + token] = rank;
         best = max(best, make_key(rank, token));
     }
@@ -131,7 +135,7 @@ struct field {
     const uint32_t *ranks;
     int count;
     const key *short_list = nullptr;
-    key floor = 0;
+    key floor = key(FORBIDDEN + 1) << 32;
 
     template <typename Visit>
     __device__ void operator()(Visit visit) const {
@@ -149,7 +153,7 @@ __device__ void shorten(field &tokens, Groups groups, int k) {
     __shared__ key listed[SHORT_LIST];
     __shared__ int leading[SHORT_LIST], leaders, count;
     if (threadIdx.x == 0) leaders = count = 0;
-    tokens.floor = kth_best(groups, k);
+    tokens.floor = max(tokens.floor, kth_best(groups, k));
     groups([&](key best) {
         if (best >= tokens.floor) leading[atomicAdd(&leaders, 1)] = token_of(best) / GROUP;
     });

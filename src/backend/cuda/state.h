@@ -24,6 +24,7 @@ typedef struct {
     unsigned char *pass;
     int32_t *page_tables; /* what the device's tables hold */
     int32_t *sampled;     /* written by the device */
+    uint32_t *masks;
     float *logits;
     int32_t *chosen;
 } sl_host_buffers;
@@ -116,6 +117,14 @@ void sl_cuda_stage_pair(sl_backend *backend, const sl_vector *norm);
 void sl_cuda_stage_carry(sl_backend *backend, const sl_vector *norm, const sl_vector *next_norm);
 void sl_cuda_stage_fuse(sl_backend *backend, const sl_matrix *matrix);
 sluice_status sl_cuda_settle(sl_backend *backend, int most, sluice_error *error);
+
+/* parts.c */
+sluice_status sl_cuda_restore(sl_backend *backend, int slot, int snapshot, sluice_error *error);
+size_t sl_cuda_part_bytes(const sl_backend *backend, sl_part_kind kind);
+sluice_status sl_cuda_export_part(sl_backend *backend, sl_part_kind kind, int index, void *to,
+                                  sluice_error *error);
+sluice_status sl_cuda_import_part(sl_backend *backend, sl_part_kind kind, int index,
+                                  const void *from, sluice_error *error);
 
 /* stages.c */
 void sl_cuda_multiply_generated(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_matvec *call);
