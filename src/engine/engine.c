@@ -37,21 +37,24 @@ static sluice_status make_plan(sluice_engine *engine, const sluice_options *opti
                : sl_plan_make(weights, &engine->target, options, demand, &engine->plan, error);
 }
 
-/* Speculation that nobody asked for never keeps a model from loading. */
+/* Speculation that nobody asked for never keeps a model from loading, nor takes more than half of
+ * the context that it would have without. */
 static sluice_status make_plan_that_fits(sluice_engine *engine, const sluice_options *options,
-                                         sl_demand demand, sluice_error *error) {
+                                         sl_demand demand, int plain_context, sluice_error *error) {
     const char *omitted = NULL;
     sluice_status status = make_plan(engine, options, demand, error);
-    while (status == SLUICE_ERR_MEMORY) {
+    while (status == SLUICE_ERR_MEMORY ||
+           (status == SLUICE_OK && 2 * engine->plan.limits.context < plain_context)) {
         if (sl_drafting_drop_mtp(&engine->drafting, &engine->checkpoint.weights))
             omitted = MTP_LAYER;
         else if (sl_drafting_turn_off(&engine->drafting, &engine->target))
             omitted = SPECULATION;
         else
-            return status;
+            break;
         status = make_plan(engine, options, demand, error);
     }
-    if (omitted) log_omission(options, omitted, "there is too little memory for it");
+    if (omitted && status == SLUICE_OK)
+        log_omission(options, omitted, "there is too little memory for it");
     return status;
 }
 
@@ -59,12 +62,14 @@ sluice_status sl_engine_plan(sluice_engine *engine, const sluice_options *option
                              sluice_error *error) {
     sl_target *target = &engine->target;
     if (target->avoided.status != SLUICE_OK) log_line(options, target->avoided.message);
+    bool plain_fits = make_plan(engine, options, demand, NULL) == SLUICE_OK;
+    int plain_context = plain_fits ? engine->plan.limits.context : 0;
     sluice_error notice;
     SL_TRY(sl_drafting_choose(options, &engine->checkpoint, target, &engine->drafting, &notice,
                               error));
     if (notice.status != SLUICE_OK)
         log_omission(options, target->drafts ? MTP_LAYER : SPECULATION, notice.message);
-    SL_TRY(make_plan_that_fits(engine, options, demand, error));
+    SL_TRY(make_plan_that_fits(engine, options, demand, plain_context, error));
     log_line(options, engine->checkpoint.chat.warning);
     log_line(options, engine->checkpoint.sampling.warning);
     return SLUICE_OK;

@@ -27,14 +27,18 @@ static void start(const char *path, sluice_options *options) {
     assert_int_equal(sl_engine_create(path, &engine, &error), SLUICE_OK);
 }
 
+static sluice_status plan_started(size_t bytes, const sluice_options *options, bool chunked) {
+    SL_TRY(sl_target_choose(options, &engine->checkpoint.weights.shape, &engine->target, &error));
+    if (chunked) engine->target.device.gdn.kernel = GDN_KERNEL_CHUNKED;
+    engine->target.info.free_bytes = SL_PLAN_HEADROOM + bytes;
+    return sl_engine_plan(engine, options, sl_usual_demand(), &error);
+}
+
 static sluice_status plan_in(size_t bytes, const char *path, sluice_options options) {
     bool chunked = options.gdn_kernel; /* which no CPU has, so the device must not be asked */
     options.gdn_kernel = NULL;
     start(path, &options);
-    SL_TRY(sl_target_choose(&options, &engine->checkpoint.weights.shape, &engine->target, &error));
-    if (chunked) engine->target.device.gdn.kernel = GDN_KERNEL_CHUNKED;
-    engine->target.info.free_bytes = SL_PLAN_HEADROOM + bytes;
-    return sl_engine_plan(engine, &options, sl_usual_demand(), &error);
+    return plan_started(bytes, &options, chunked);
 }
 
 static sluice_status plan(sluice_options options) {
@@ -105,6 +109,28 @@ static void what_was_not_asked_for_gives_way_to_the_model(void **state) {
     assert_int_equal(plan_in(plain, model, (sluice_options){.draft_tokens = 3}), SLUICE_ERR_MEMORY);
 }
 
+static int context_in(size_t bytes, sluice_options options, bool is_shared) {
+    start(model, &options);
+    options.context = 0;
+    engine->is_shared = is_shared;
+    assert_int_equal(plan_started(bytes, &options, false), SLUICE_OK);
+    return engine->plan.limits.context;
+}
+
+/* With just enough memory for the MTP layer, replies would end long before plain decode's. */
+static void it_also_gives_way_to_the_context(void **state) {
+    (void)state;
+    size_t tight = bytes_for(DEFAULTS) + SL_MIB / 4;
+    for (int is_shared = 0; is_shared <= 1; is_shared++) {
+        int plain = context_in(tight, OFF, is_shared);
+        assert_true(2 * context_in(tight, MTP, is_shared) < plain);
+        assert_true(2 * context_in(tight, DEFAULTS, is_shared) >= plain);
+        assert_non_null(strstr(omission.message, "too little memory"));
+        context_in((size_t)SL_GIB, DEFAULTS, is_shared);
+        assert_true(engine->drafting.uses[SL_BY_MTP]);
+    }
+}
+
 static void a_snapshot_counts_what_mtp_carries(void **state) {
     (void)state;
     assert_int_equal(plan(MTP), SLUICE_OK);
@@ -173,6 +199,7 @@ int main(void) {
         cmocka_unit_test(the_options_choose_the_drafters),
         cmocka_unit_test(options_that_cannot_be_met_are_refused),
         cmocka_unit_test(what_was_not_asked_for_gives_way_to_the_model),
+        cmocka_unit_test(it_also_gives_way_to_the_context),
         cmocka_unit_test(a_snapshot_counts_what_mtp_carries),
         scratch_test(a_damaged_mtp_layer_is_left_out_unless_it_was_named),
         cmocka_unit_test(so_is_one_that_the_device_refuses),
