@@ -18,6 +18,8 @@ import pytest
 from modelkit.gguf_file import write_gguf
 from modelkit.shape import SHAPES, dflash_shape
 from modelkit.synthetic import synthesize
+from reciter import write_reciter
+from reciting_dflash import write_reciting_dflash
 from serving import read_response, serve
 from text_support import assert_refused
 
@@ -194,6 +196,33 @@ def test_replies_end_where_plain_decode_ends_them(
             _, rounds, accepted, _ = counts_of(server, drafter)
             assert accepted > rounds
             server.wait_for_log(r"tok/s; [1-9]\d* of \d+ drafts accepted; stop string$")
+
+
+def test_a_run_may_span_reasoning_and_calls(start, tmp_path):
+    thought = [f" t{index}" for index in range(6)]
+    call = ["\n<function=run>\n", "<parameter=code>\n", "a", " < b", "\n</parameter>\n"]
+    call = ["<tool_call>", *call, "</function>\n", "</tool_call>"]
+    script = [*thought, "</think>", "\n\n", "One", " moment.", "\n", *call]
+    model = write_reciter(tmp_path / "reciter.gguf", {"@": script}, context=4096)
+    dflash = write_reciting_dflash(tmp_path / "dflash.gguf", model)
+    request = {
+        "messages": [{"role": "user", "content": "@"}],
+        "tools": [{"type": "function", "function": {"name": "run"}}],
+        "temperature": 0,
+    }
+    cuts = {}, {"thinking_budget": 3}, {"max_tokens": len(script) - 4}
+    bodies = [request | cut | stream for cut in cuts for stream in ({}, STREAM)]
+
+    def ask(*flags):
+        with start(model, "--think", "-c", 2048, *flags) as server:
+            answers = json.dumps(ask_at_once(server, CHAT, bodies))
+            return re.sub(r'"id": "\w+"', "", answers), counts_of(server, "dflash")
+
+    plain, _ = ask(*PLAIN)
+    drafted, (_, rounds, accepted, _) = ask("--draft-model", dflash, "--draft", 15)
+    assert drafted == plain
+    assert '"finish_reason": "tool_calls"' in plain
+    assert accepted > rounds
 
 
 @pytest.mark.parametrize("ending", [[], ["--stop", "crust"]], ids=["end", "stop"])
