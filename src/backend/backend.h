@@ -3,7 +3,9 @@
  *
  * Same bits: a row's results depend on whether it is prompt or generated and on its own sequence,
  * never on the rows around it, on its slot and pages, or on the thread count. Cutting a prompt at
- * multiples of SL_PAGE_TOKENS changes nothing. */
+ * multiples of SL_PAGE_TOKENS changes nothing. Unless the device is `deterministic`, a prompt row's
+ * bits may also depend on the length of its pass, here and wherever cuts are said to be harmless.
+ */
 #ifndef SL_BACKEND_BACKEND_H
 #define SL_BACKEND_BACKEND_H
 
@@ -24,6 +26,7 @@ typedef struct {
     sl_tensor parts[SL_MAX_STACKED];
     bool gated;      /* the parts are a feed-forward's gate and up */
     bool table_only; /* `embed` reads it, and nothing multiplies by it */
+    bool fuses;      /* it is the matrix of `fuse` */
 
     /* With experts, there is one such matrix for each, and `parts` describes the first. */
     int experts;

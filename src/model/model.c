@@ -105,7 +105,9 @@ static void add_drafter(weight_walk *walk, const sl_weights *weights, sl_model *
         own->embedding.count ? add_matrix(walk, &own->embedding) : model->embedding;
     drafter->token_norm = add_norm(walk, shape, own->token_norm);
     drafter->hidden_norm = add_norm(walk, shape, own->hidden_norm);
-    drafter->fuse = add_matrix(walk, &own->fuse);
+    sl_stack fuse = own->fuse;
+    fuse.fuses = true;
+    drafter->fuse = add_matrix(walk, &fuse);
     const sl_vector *context_norm = add_norm(walk, shape, own->context_norm);
     for (int i = 0; i < shape->drafter.layers; i++) {
         sl_layer layer = add_drafter_layer(walk, weights, i, context_norm);

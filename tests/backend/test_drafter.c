@@ -133,12 +133,11 @@ static follower *after_prompt(const fixture *f, const reply *wanted, int slot) {
 }
 
 /* Drafts of every length are made before steps that accept and reject. */
-static void drafting_changes_no_bit_of_the_model(void **state) {
-    const fixture *f = *state;
+static void check_against_no_drafter(const fixture *f, int pass_rows) {
     recipe bare = *f->recipe;
     memset(&bare.shape.drafter, 0, sizeof bare.shape.drafter);
     fixture *without = new_fixture(&bare);
-    without->model = load(without, &BACKEND, CONTEXT);
+    without->model = load(without, &BACKEND, pass_rows);
     reply *wanted = plain_reply(without, 0, 2 * SL_PAGE_TOKENS + 30, LONGEST_REPLY, &SEEDED);
     follower *s = after_prompt(f, wanted, 1);
     for (int count = 1; count <= SL_MAX_DRAFTS; count++) {
@@ -148,6 +147,19 @@ static void drafting_changes_no_bit_of_the_model(void **state) {
     free(s);
     free(wanted);
     free_fixture(without);
+}
+
+static void drafting_changes_no_bit_of_the_model(void **state) {
+    check_against_no_drafter(*state, CONTEXT);
+#ifdef TEST_ON_GPU
+    /* Nor where short passes split their sums. */
+    recipe splitting = *((fixture *)*state)->recipe;
+    splitting.may_split = true;
+    fixture *f = new_fixture(&splitting);
+    f->model = load(f, &BACKEND, SL_PAGE_TOKENS);
+    check_against_no_drafter(f, SL_PAGE_TOKENS);
+    free_fixture(f);
+#endif
 }
 
 /* Rejected drafts, drafts taken back and the drafter's own rows have all been through its cache. */

@@ -45,7 +45,7 @@ void sl_cuda_stage_carry(sl_backend *backend, const sl_vector *norm, const sl_ve
 void sl_cuda_stage_fuse(sl_backend *backend, const sl_matrix *matrix) {
     sl_cuda *cuda = (sl_cuda *)backend;
     const sl_tiled_matrix *tiled = sl_cuda_tiled(matrix);
-    if (cuda->pass->kind == SL_PROMPT || sl_cuda_skips_matvec(cuda, tiled)) {
+    if (cuda->pass->kind == SL_PROMPT || !sl_cuda_fuses_by_matvec(cuda)) {
         sl_prompt_replace(cuda, tiled, cuda->buffers.features);
         return;
     }

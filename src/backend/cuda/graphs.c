@@ -1,7 +1,8 @@
 #include "backend/cuda/graphs.h"
 
-static void release(const sl_graph *graph) {
+static void release(sl_graph *graph) {
     if (graph->launchable) (void)cudaGraphExecDestroy(graph->launchable);
+    graph->launchable = NULL;
 }
 
 static sl_graph *find(sl_graphs *graphs, const sl_pass *pass) {
@@ -34,7 +35,24 @@ sl_graph *sl_graph_for(sl_graphs *graphs, const sl_pass *pass) {
     return graph;
 }
 
+static cudaError_t instantiate(sl_graph *graph, cudaGraph_t recorded) {
+    cudaGraphExec_t launchable;
+    cudaError_t result = cudaGraphInstantiate(&launchable, recorded, 0);
+    if (!result) graph->launchable = launchable;
+    return result;
+}
+
+cudaError_t sl_graph_complete(sl_graphs *graphs, sl_graph *graph, cudaGraph_t recorded) {
+    size_t nodes = 0;
+    cudaError_t result = cudaGraphGetNodes(recorded, NULL, &nodes);
+    graph->kernels = (int)nodes - 1; /* one node is the copy of the pass */
+    if (!result) result = instantiate(graph, recorded);
+    if (result != cudaErrorMemoryAllocation) return result;
+    (void)cudaGetLastError();
+    sl_graphs_release(graphs);
+    return instantiate(graph, recorded);
+}
+
 void sl_graphs_release(sl_graphs *graphs) {
     for (int i = 0; i < graphs->count; i++) release(&graphs->all[i]);
-    graphs->count = 0;
 }

@@ -27,6 +27,10 @@ typedef struct {
 /* The graph for a pass. A new one may replace the one that has lain unused longest. */
 sl_graph *sl_graph_for(sl_graphs *graphs, const sl_pass *pass);
 
+/* Makes `graph` launchable. Graphs live outside the memory plan, so where the device is full the
+ * others make way, to be recorded again when they are next needed. */
+cudaError_t sl_graph_complete(sl_graphs *graphs, sl_graph *graph, cudaGraph_t recorded);
+
 void sl_graphs_release(sl_graphs *graphs);
 
 #endif

@@ -60,7 +60,8 @@ sluice_status sl_cuda_load_matrix(sl_backend *backend, const sl_stack *stack,
     sl_cuda *cuda = (sl_cuda *)backend;
     sl_tiled_matrix tiled = sl_tile_layout(stack);
     sl_matvec_plan plan;
-    if (!sl_cuda_skips_matvec(cuda, &tiled) && !sl_plan_matvec(&tiled, 1, &cuda->gpu, &plan))
+    bool meets_matvec = !stack->fuses || sl_cuda_fuses_by_matvec(cuda);
+    if (meets_matvec && !sl_plan_matvec(&tiled, 1, &cuda->gpu, &plan))
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
                        "a matrix of %d columns needs %d KiB of shared memory, and this GPU has %d",
                        tiled.columns, plan.grid.shared_bytes / 1024,

@@ -115,8 +115,8 @@ static void take_rows(sl_arena *arena, const sl_shape *shape, const sl_limits *l
     int widest_input = SL_MAX(most_inputs(shape), most_inputs(&drafter));
     int widest_output = SL_MAX(most_projected(shape), most_projected(&drafter));
     TAKE(buffers->x, rows * shape->hidden);
-    buffers->projected_values = rows * SL_MAX(widest_output, shape->hidden);
-    TAKE(buffers->projected, buffers->projected_values);
+    TAKE(buffers->projected,
+         SL_MAX(rows * SL_MAX(widest_output, shape->hidden), SL_FUSED_SPLIT_SUMS));
     TAKE(buffers->mixed, rows * SL_MAX(most_mixed(shape), most_mixed(&drafter)));
     TAKE(buffers->features, rows * sl_feature_width(shape));
     TAKE(buffers->row_scales, rows);

@@ -38,7 +38,6 @@ typedef struct {
 
     /* Rows of a pass. `projected` receives every matrix product but those added to x directly. */
     float *x, *projected, *mixed, *row_scales;
-    size_t projected_values;
     float *convolved; /* for an unfused mixer */
     float *features;
     uint16_t *operand;

@@ -117,12 +117,8 @@ static void end_recording(sl_cuda *cuda) {
     cudaGraph_t graph = NULL;
     cuda->recording = false;
     sl_cuda_note(cuda, cudaStreamEndCapture(cuda->stream, &graph));
-    if (cuda->failure.status == SLUICE_OK) {
-        size_t nodes = 0;
-        sl_cuda_note(cuda, cudaGraphGetNodes(graph, NULL, &nodes));
-        cuda->graph->kernels = (int)nodes - 1; /* one node is the copy of the pass */
-        sl_cuda_note(cuda, cudaGraphInstantiate(&cuda->graph->launchable, graph, 0));
-    }
+    if (cuda->failure.status == SLUICE_OK)
+        sl_cuda_note(cuda, sl_graph_complete(&cuda->graphs, cuda->graph, graph));
     if (graph) (void)cudaGraphDestroy(graph);
 }
 

@@ -203,11 +203,10 @@ static int64_t fused_cycles(const sl_fused_plan *plan, const sl_tiled_matrix *ma
 
 sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
                             const sl_gpu_traits *gpu) {
-    enum { MOST_SUMS = 4 << 20 }; /* more would pass through memory instead of L2 */
     sl_fused_plan best = {0};
     int64_t least = INT64_MAX;
     most_splits = SL_MIN(most_splits, SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS));
-    most_splits = SL_MIN(most_splits, SL_MAX(MOST_SUMS / rows / matrix->rows, 1));
+    most_splits = SL_MIN(most_splits, SL_MAX(SL_FUSED_SPLIT_SUMS / rows / matrix->rows, 1));
     for (int groups = 1; groups <= SL_FUSED_MAX_GROUPS; groups++)
         for (int batch = SL_FUSED_MIN_BATCH; batch <= SL_FUSED_MAX_BATCH; batch *= 2) {
             sl_fused_plan plan = {.groups = groups, .batch = batch, .rounds = 1};

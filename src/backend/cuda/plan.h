@@ -103,6 +103,7 @@ enum {
     SL_FUSED_MAX_BATCH = 128,
     SL_FUSED_MAX_SLOTS = 8,
     SL_FUSED_MAX_SPLITS = 8,
+    SL_FUSED_SPLIT_SUMS = 4 << 20, /* in all splits; more would pass through memory instead of L2 */
     SL_FUSED_HEADER_BYTES = 2048
 };
 

@@ -86,19 +86,15 @@ bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float oper
     return is_short(cuda) && matrix->interleaved;
 }
 
-/* The best number of splits depends on the length of the pass, and so then do the bits. */
-static int most_splits(const sl_cuda *cuda) {
-    size_t fitting = cuda->buffers.projected_values / cuda->pass->rows / cuda->shape.hidden;
-    return cuda->deterministic ? 1 : (int)SL_MIN(fitting, SL_FUSED_MAX_SPLITS);
-}
-
 void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input) {
     input.rows = cuda->pass->rows;
     input.out = cuda->buffers.operand;
     input.scales = cuda->buffers.row_scales;
     sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
+    /* The best number of splits depends on the length of the pass, and so then do the bits. */
+    int most_splits = cuda->deterministic ? 1 : SL_FUSED_MAX_SPLITS;
     /* The next norm reads x anyway, and adds the product then. */
-    cuda->addends = multiply(cuda, matrix, 1, most_splits(cuda));
+    cuda->addends = multiply(cuda, matrix, 1, most_splits);
 }
 
 void sl_prompt_replace(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in) {

@@ -73,9 +73,8 @@ static inline const float *sl_cuda_values(const sl_vector *vector) {
 
 /* DFlash's features are too wide for the mat-vec's shared memory. A drafter need not give the same
  * bits for every kind of row, so they always take a prompt's product. */
-static inline bool sl_cuda_skips_matvec(const sl_cuda *cuda, const sl_tiled_matrix *matrix) {
-    return cuda->shape.drafter.kind == SL_DFLASH &&
-           matrix->columns == sl_feature_width(&cuda->shape);
+static inline bool sl_cuda_fuses_by_matvec(const sl_cuda *cuda) {
+    return cuda->shape.drafter.kind != SL_DFLASH;
 }
 
 sluice_status sl_cuda_check(cudaError_t result, sluice_error *error);
