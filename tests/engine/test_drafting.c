@@ -120,7 +120,7 @@ static int context_in(size_t bytes, sluice_options options, bool is_shared) {
 /* With just enough memory for the MTP layer, replies would end long before plain decode's. */
 static void it_also_gives_way_to_the_context(void **state) {
     (void)state;
-    size_t tight = bytes_for(DEFAULTS) + SL_MIB / 4;
+    size_t tight = bytes_for(DEFAULTS) + (size_t)SL_MIB / 4;
     for (int is_shared = 0; is_shared <= 1; is_shared++) {
         int plain = context_in(tight, OFF, is_shared);
         assert_true(2 * context_in(tight, MTP, is_shared) < plain);
