@@ -165,8 +165,7 @@ static void a_damaged_mtp_layer_is_left_out_unless_it_was_named(void **state) {
 
 static sluice_status load_all_but_mtp(sl_backend *backend, const sl_stack *stack,
                                       const sl_matrix **matrix, sluice_error *failure) {
-    if (stack == &engine->checkpoint.weights.drafter.fuse)
-        return sl_fail(failure, SLUICE_ERR_UNSUPPORTED, "too wide");
+    if (stack->fuses) return sl_fail(failure, SLUICE_ERR_UNSUPPORTED, "too wide");
     return sl_cpu_backend.load_matrix(backend, stack, matrix, failure);
 }
 
