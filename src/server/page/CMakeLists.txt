@@ -1,6 +1,8 @@
 # Each file in assets/ becomes a row of page.c's table. That is done while configuring, so that the
 # analysers find the table without a build; editing a file configures again.
-set(assets index.html)
+set(assets
+  index.html style.css icon.svg api.js chat.js dom.js exchange.js key.js markdown.js meter.js
+  reply.js)
 
 set(type.html "text/html; charset=utf-8")
 set(type.css "text/css; charset=utf-8")
