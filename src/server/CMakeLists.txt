@@ -7,3 +7,4 @@ add_library(sluice_server STATIC
 target_link_libraries(sluice_server PUBLIC sluice PkgConfig::event Threads::Threads)
 
 add_subdirectory(openai)
+add_subdirectory(page)

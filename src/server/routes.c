@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "server/generation.h"
+#include "server/page/page.h"
 #include "server/tokenize.h"
 #include "text/slice.h"
 #include "text/unicode.h"
@@ -55,6 +56,8 @@ static const own_route OWN_ROUTES[] = {
     {"/tokenize", sl_tokenize_start, .is_post = true},
 };
 
+static const own_route PAGE_ROUTE = {.serve = sl_page_serve, .needs_no_key = true};
+
 /* Finding a route */
 
 /* At most one is set. */
@@ -70,6 +73,7 @@ static bool leads_to(const char *path, const sl_route *route) {
 }
 
 static destination find_route(sl_call *call, const char *path) {
+    if (sl_page_has(path)) return (destination){.own = &PAGE_ROUTE};
     for (size_t i = 0; i < SL_COUNT(OWN_ROUTES); i++)
         if (strcmp(path, OWN_ROUTES[i].path) == 0) return (destination){.own = &OWN_ROUTES[i]};
     for (size_t i = 0; i < SL_COUNT(DIALECTS); i++) {
