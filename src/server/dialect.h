@@ -24,6 +24,15 @@ typedef enum {
     SL_INPUT_TOKENS
 } sl_input;
 
+/* What the reply's answer must be, unless the reply is calls. Reasoning is always free. */
+typedef enum { SL_FORMAT_TEXT, SL_FORMAT_JSON_OBJECT, SL_FORMAT_JSON_SCHEMA } sl_format_kind;
+
+typedef struct {
+    sl_format_kind kind;
+    const json_t *schema; /* of SL_FORMAT_JSON_SCHEMA */
+    bool strict;          /* what cannot be enforced in `schema` is refused, not passed over */
+} sl_reply_format;
+
 /* It borrows from the body and from the dialect's state. The server checks the ranges of sampling
  * and stops, the token ids, and that the prompt fits. */
 typedef struct {
@@ -40,8 +49,14 @@ typedef struct {
     bool limits_reasoning;
     int reasoning_budget; /* tokens, after which the thinking block is closed for the model */
     bool ignore_end;
-    bool ignore_calls; /* the prompt shows the tools, but nothing in the reply is a call */
-    bool single_call;  /* the reply ends with its first call */
+
+    /* A tool's own strictness is "strict": true in its function. */
+    sl_reply_format format;
+    bool ignore_calls;   /* the prompt shows the tools, but nothing in the reply is a call */
+    bool call_required;  /* the reply calls some tool */
+    sl_string call_name; /* unless empty, a call is required, and of this tool */
+    bool single_call;    /* the reply ends with its first call */
+
     bool logprobs;
     int top_logprobs; /* at most SL_MAX_TOP_LOGPROBS */
     bool stream;
