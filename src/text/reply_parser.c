@@ -114,8 +114,8 @@ sluice_status sl_reply_parser_finish(sl_reply_parser *parser, bool cut_short, sl
     return flush(parser, error);
 }
 
-bool sl_reply_parser_stopped(const sl_reply_parser *parser) {
-    return sl_stream_stopped(parser->stream);
+const char *sl_reply_parser_stop(const sl_reply_parser *parser) {
+    return sl_stream_stop(parser->stream);
 }
 
 size_t sl_reply_parser_calls(const sl_reply_parser *parser) {

@@ -52,8 +52,8 @@ sluice_status sl_reply_parser_push(sl_reply_parser *parser, int32_t token, sluic
  * met a limit or a stop string. */
 sluice_status sl_reply_parser_finish(sl_reply_parser *parser, bool cut_short, sluice_error *error);
 
-/* True once a stop string has appeared. Later tokens add nothing. */
-bool sl_reply_parser_stopped(const sl_reply_parser *parser);
+/* The stop string that has appeared, or NULL. Later tokens add nothing. */
+const char *sl_reply_parser_stop(const sl_reply_parser *parser);
 
 /* The calls begun so far. */
 size_t sl_reply_parser_calls(const sl_reply_parser *parser);

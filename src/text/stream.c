@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/sizes.h"
 #include "text/slice.h"
 #include "text/unicode.h"
 
@@ -11,7 +10,7 @@
 struct sl_stream {
     sl_buffer stops[SL_MAX_STOPS];
     size_t stop_count;
-    bool stopped;
+    const char *stop;                /* the one that has appeared */
     char partial[SL_UTF8_MAX_BYTES]; /* the start of a character */
     size_t partial_size;
     sl_buffer text; /* what the last call gave out, then what it held back */
@@ -57,15 +56,16 @@ void sl_stream_close(sl_stream *stream) {
 /* Looking after every character makes the result independent of how the bytes arrive: the stop
  * string that ends first wins, and the longest of those that end together. */
 static void add_character(sl_stream *stream, sl_string character) {
-    if (stream->stopped) return;
+    if (stream->stop) return;
     sl_buffer_append(&stream->text, character.data, character.size);
     size_t longest = 0;
     for (size_t i = 0; i < stream->stop_count; i++) {
         sl_string stop = sl_string_of_buffer(&stream->stops[i]);
-        if (sl_ends_with(sl_string_of_buffer(&stream->text), stop))
-            longest = SL_MAX(longest, stop.size);
+        if (stop.size <= longest || !sl_ends_with(sl_string_of_buffer(&stream->text), stop))
+            continue;
+        longest = stop.size;
+        stream->stop = stop.data;
     }
-    stream->stopped = longest > 0;
     sl_buffer_truncate(&stream->text, stream->text.size - longest);
 }
 
@@ -129,7 +129,7 @@ sluice_status sl_stream_push(sl_stream *stream, sl_string bytes, sl_string *read
                              sluice_error *error) {
     drop_given(stream);
     for (size_t i = 0; i < bytes.size; i++) add_byte(stream, bytes.data[i]);
-    return give(stream, stream->stopped ? stream->text.size : start_of_possible_stop(stream), ready,
+    return give(stream, stream->stop ? stream->text.size : start_of_possible_stop(stream), ready,
                 error);
 }
 
@@ -144,5 +144,9 @@ size_t sl_stream_size(const sl_stream *stream) {
 }
 
 bool sl_stream_stopped(const sl_stream *stream) {
-    return stream->stopped;
+    return stream->stop != NULL;
+}
+
+const char *sl_stream_stop(const sl_stream *stream) {
+    return stream->stop;
 }

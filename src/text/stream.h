@@ -31,4 +31,7 @@ size_t sl_stream_size(const sl_stream *stream);
  * everything after it are dropped. */
 bool sl_stream_stopped(const sl_stream *stream);
 
+/* That stop string, or NULL. */
+const char *sl_stream_stop(const sl_stream *stream);
+
 #endif

@@ -108,7 +108,7 @@ parsed parse_tokens(sl_reply_parser_options options, const int32_t *ids, size_t 
         assert_int_equal(sl_reply_parser_push(parser, ids[i], NULL), SLUICE_OK);
     assert_int_equal(sl_reply_parser_finish(parser, cut_short, NULL), SLUICE_OK);
     assert_int_equal(sl_reply_parser_calls(parser), reply.calls);
-    assert_true(!reply.in_call || cut_short || sl_reply_parser_stopped(parser));
+    assert_true(!reply.in_call || cut_short || sl_reply_parser_stop(parser));
     sl_reply_parser_close(parser);
     return reply;
 }
