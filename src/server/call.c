@@ -31,7 +31,8 @@ static void add_usual_headers(sl_call *call, int http_status, const char *type) 
     if (type) sl_call_add_header(call, "Content-Type", type);
     sl_call_add_header(call, "X-Content-Type-Options", "nosniff");
     sl_call_add_header(call, "Cache-Control", "no-store");
-    if (http_status == HTTP_SERVUNAVAIL) sl_call_add_header(call, "Retry-After", "1");
+    if (http_status == HTTP_SERVUNAVAIL || http_status == SL_HTTP_OVERLOADED)
+        sl_call_add_header(call, "Retry-After", "1");
     if (call->site->draining) sl_call_add_header(call, "Connection", "close");
 }
 
@@ -86,6 +87,8 @@ static void reply_failure(sl_call *call, const sl_failure *failure) {
 
 void sl_call_fail(sl_call *call, sluice_error *error) {
     sl_failure failure = sl_failure_of(error);
+    if (failure.http_status == HTTP_SERVUNAVAIL && call->dialect->says_overloaded)
+        failure.http_status = SL_HTTP_OVERLOADED;
     reply_failure(call, &failure);
 }
 

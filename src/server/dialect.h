@@ -5,15 +5,17 @@
 
 #include "engine/checkpoint.h"
 #include "engine/logprobs.h"
+#include "text/grammar/grammar.h"
 #include "text/reply_parser.h"
 
 /* The model on offer. It never changes. */
 typedef struct {
     const sl_checkpoint *checkpoint;
-    const char *name;         /* UTF-8 */
-    int context;              /* most tokens in a prompt and its reply */
-    sluice_thinking thinking; /* for a request that does not say */
-    int64_t started;          /* seconds since 1970 */
+    const sl_lexicon *lexicon; /* of its tokenizer */
+    const char *name;          /* UTF-8 */
+    int context;               /* most tokens in a prompt and its reply */
+    sluice_thinking thinking;  /* for a request that does not say */
+    int64_t started;           /* seconds since 1970 */
 } sl_served;
 
 /* Requests */
@@ -29,9 +31,12 @@ typedef enum { SL_FORMAT_TEXT, SL_FORMAT_JSON_OBJECT, SL_FORMAT_JSON_SCHEMA } sl
 
 typedef struct {
     sl_format_kind kind;
-    const json_t *schema; /* of SL_FORMAT_JSON_SCHEMA */
-    bool strict;          /* what cannot be enforced in `schema` is refused, not passed over */
+    const json_t *schema;  /* of SL_FORMAT_JSON_SCHEMA */
+    bool strict;           /* what cannot be enforced in `schema` is refused, not passed over */
+    sl_string description; /* of what the format is for; the model is shown it with the schema */
 } sl_reply_format;
+
+enum { SL_MAX_NOTICE_BYTES = 256 };
 
 /* It borrows from the body and from the dialect's state. The server checks the ranges of sampling
  * and stops, the token ids, and that the prompt fits. */
@@ -60,12 +65,19 @@ typedef struct {
     bool logprobs;
     int top_logprobs; /* at most SL_MAX_TOP_LOGPROBS */
     bool stream;
+
+    char notice[SL_MAX_NOTICE_BYTES]; /* for the log; see sl_request_pass_over */
 } sl_request;
+
+/* Has the log say that a part of the request went unused, such as ("the hosted tool", its name). A
+ * request gets one line, without repeats, and what does not fit is left out. */
+void sl_request_pass_over(sl_request *request, const char *what, sl_string name);
 
 /* Replies */
 
 typedef struct {
     sluice_finish reason;
+    const char *stop;                      /* the string of SLUICE_FINISH_STOP */
     size_t calls;                          /* tool calls begun */
     size_t prompt_tokens, cached_tokens;   /* the cached are among the prompt's */
     size_t reply_tokens, reasoning_tokens; /* likewise; an end token counts */
@@ -73,7 +85,12 @@ typedef struct {
 } sl_summary;
 
 /* The statuses that libevent does not name. */
-enum { SL_HTTP_UNAUTHORIZED = 401, SL_HTTP_FORBIDDEN = 403, SL_HTTP_CLIENT_LEFT = 499 };
+enum {
+    SL_HTTP_UNAUTHORIZED = 401,
+    SL_HTTP_FORBIDDEN = 403,
+    SL_HTTP_CLIENT_LEFT = 499,
+    SL_HTTP_OVERLOADED = 529
+};
 
 typedef struct {
     int http_status;
@@ -138,6 +155,8 @@ typedef struct {
 typedef struct {
     const char *path;
     const sl_translator *translator;
+    /* If set, the POST generates nothing, and this gives its answer from the prompt's length. */
+    json_t *(*describe_count)(size_t prompt_tokens);
     json_t *(*answer)(const sl_served *served, const char *rest);
 } sl_route;
 
@@ -146,8 +165,11 @@ typedef struct {
     /* The body of a response that reports `failure`; NULL when out of memory. */
     json_t *(*describe_failure)(const sl_failure *failure);
     const char *keep_alive; /* what a silent stream is sent, such as ": keep-alive\n\n" */
+    /* NULL, or a header that only its clients send. That decides a path that two dialects have. */
+    const char *own_header;
+    bool says_overloaded; /* a lack of room gives SL_HTTP_OVERLOADED, and not 503 */
 } sl_dialect;
 
-extern const sl_dialect sl_openai_dialect;
+extern const sl_dialect sl_openai_dialect, sl_anthropic_dialect;
 
 #endif

@@ -6,12 +6,14 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     sl_errand errand;
     const sl_translator *translator;
     bool stream, logprobs, single_call; /* of the request */
     json_t *tools;                      /* all that is kept of the body; the parser borrows them */
+    char notice[SL_MAX_NOTICE_BYTES];
     sl_reply_parser *parser;
     sl_job_run run;
     sl_harvest harvest;
@@ -130,6 +132,7 @@ static sl_summary summarize(const generation *self) {
     bool drew = run->first_token_at != 0;
     return (sl_summary){
         .reason = run->outcome.finish,
+        .stop = sl_reply_parser_stop(self->parser),
         .calls = self->satisfied ? 1 : sl_reply_parser_calls(self->parser),
         .prompt_tokens = (size_t)run->outcome.prompt_tokens,
         .cached_tokens = (size_t)run->outcome.cached_tokens,
@@ -184,6 +187,7 @@ static void keep_for_reply(generation *self, const sl_request *request) {
     self->logprobs = request->logprobs;
     self->single_call = request->single_call;
     self->tools = json_incref((json_t *)sl_callable_tools(request));
+    memcpy(self->notice, request->notice, sizeof self->notice);
 }
 
 static sluice_status prepare(void *user, json_t *body, sluice_error *error) {
@@ -213,6 +217,7 @@ static void submit(void *user) {
         discard(self);
         return;
     }
+    if (self->notice[0]) sl_site_log(call->site, "%s: passed over %s", call->label, self->notice);
     sl_connection_watch(call->connection, on_gone, self);
     if (self->stream) {
         sl_call_begin_stream(call);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "server/counting.h"
 #include "server/generation.h"
 #include "server/page/page.h"
 #include "server/tokenize.h"
@@ -11,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The first also reports failures outside any dialect's routes. */
+/* The first is for a client that shows no sign of another. */
 static const sl_dialect *const DIALECTS[] = {&sl_openai_dialect};
 
 static const struct {
@@ -72,18 +73,30 @@ static bool leads_to(const char *path, const sl_route *route) {
                                                   : strcmp(path, route->path) == 0;
 }
 
+static const sl_route *route_in(const sl_dialect *dialect, const char *path) {
+    for (const sl_route *route = dialect->routes; route->path; route++)
+        if (leads_to(path, route)) return route;
+    return NULL;
+}
+
+static const sl_dialect *dialect_of_client(const sl_call *call) {
+    for (size_t i = 0; i < SL_COUNT(DIALECTS); i++)
+        if (DIALECTS[i]->own_header && sl_call_header(call, DIALECTS[i]->own_header))
+            return DIALECTS[i];
+    return DIALECTS[0];
+}
+
+/* The call's dialect is tried first, and becomes that of the route. */
 static destination find_route(sl_call *call, const char *path) {
     if (sl_page_has(path)) return (destination){.own = &PAGE_ROUTE};
     for (size_t i = 0; i < SL_COUNT(OWN_ROUTES); i++)
         if (strcmp(path, OWN_ROUTES[i].path) == 0) return (destination){.own = &OWN_ROUTES[i]};
-    for (size_t i = 0; i < SL_COUNT(DIALECTS); i++) {
-        for (const sl_route *route = DIALECTS[i]->routes; route->path; route++) {
-            if (!leads_to(path, route)) continue;
-            call->dialect = DIALECTS[i];
-            return (destination){.of_dialect = route};
-        }
+    const sl_route *route = route_in(call->dialect, path);
+    for (size_t i = 0; !route && i < SL_COUNT(DIALECTS); i++) {
+        route = route_in(DIALECTS[i], path);
+        if (route) call->dialect = DIALECTS[i];
     }
-    return (destination){0};
+    return (destination){.of_dialect = route};
 }
 
 static void answer_get(sl_call *call, const sl_route *route, const char *path) {
@@ -186,6 +199,8 @@ static void dispatch(sl_call *call, const char *path) {
         sl_call_refuse(call, HTTP_SERVUNAVAIL, "the server is shutting down");
     else if (to.own)
         to.own->serve(call);
+    else if (to.of_dialect->describe_count)
+        sl_counting_start(call, to.of_dialect);
     else if (is_post)
         sl_generation_start(call, to.of_dialect->translator);
     else
@@ -206,7 +221,6 @@ static void label(sl_call *call, const char *path) {
 static void on_request(struct evhttp_request *request, void *user) {
     sl_site *site = user;
     sl_call call = {.site = site,
-                    .dialect = DIALECTS[0],
                     .request = request,
                     .connection = sl_connections_begin(site->connections, request),
                     .arrived = sl_now()};
@@ -216,6 +230,7 @@ static void on_request(struct evhttp_request *request, void *user) {
     }
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     if (!path) path = "";
+    call.dialect = dialect_of_client(&call);
     label(&call, path);
     dispatch(&call, path);
 }
