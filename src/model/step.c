@@ -88,6 +88,10 @@ static int add_tokens(sl_model *model, const sl_span *span, int first, int end) 
     return sl_add_run(model, run, span->tokens + first);
 }
 
+static const uint32_t *mask_of(const sl_model *model, const sl_span *span, int draw) {
+    return span->masks ? span->masks + (size_t)draw * sl_mask_words(model->shape.tokens) : NULL;
+}
+
 static void add_generated(sl_model *model, const sl_span *span) {
     int row = add_tokens(model, span, 0, span->count);
     if (span->count > 1) model->pass.job = SL_VERIFY;
@@ -97,7 +101,8 @@ static void add_generated(sl_model *model, const sl_span *span) {
                                          .position = span->position + i,
                                          .sampling = span->sampling,
                                          .pending = model->tokens + row + 1,
-                                         .pending_count = i});
+                                         .pending_count = i,
+                                         .mask = mask_of(model, span, i)});
 }
 
 static void add_prompt(sl_model *model, const sl_span *span, int first, int end) {
@@ -113,7 +118,8 @@ static void add_prompt(sl_model *model, const sl_span *span, int first, int end)
             sl_add_output(model, (sl_output){.row = offset + i,
                                              .slot = span->slot,
                                              .position = span->position + i,
-                                             .sampling = sampling});
+                                             .sampling = sampling,
+                                             .mask = sampling ? span->masks : NULL});
     }
 }
 

@@ -260,7 +260,7 @@ static int32_t draw_for(const follower *s, const guess *made, int index, int tok
     for (int i = 0; i < r->prompt; i++) seen[r->tokens[i]] = SL_SEEN_IN_PROMPT;
     for (int i = r->prompt; i <= s->position; i++) seen[r->tokens[i]]++;
     for (int i = 0; i < index && has_mtp(s->f); i++) seen[made->drafts[i]]++;
-    return sl_sample(r->sampling, s->position + index, made->rows[index].logits, seen, tokens,
+    return sl_sample(r->sampling, s->position + index, made->rows[index].logits, seen, NULL, tokens,
                      scratch);
 }
 

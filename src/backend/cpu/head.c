@@ -19,8 +19,8 @@ static int32_t sample(const sl_cpu *cpu, const sl_output *output, const float *l
     uint32_t *seen = cpu->seen + (size_t)output->slot * cpu->shape.tokens;
     const uint32_t *history =
         output->pending_count ? with_pending(seen, tokens, output, cpu->seen_copies + own) : seen;
-    int32_t token = sl_sample(output->sampling, output->position, logits, history, tokens,
-                              cpu->candidates + own);
+    int32_t token = sl_sample(output->sampling, output->position, logits, history, output->mask,
+                              tokens, cpu->candidates + own);
     if (token != SL_NO_TOKEN && cpu->pass->job == SL_ADVANCE) seen[token]++;
     return token;
 }

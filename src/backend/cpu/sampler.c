@@ -37,16 +37,17 @@ static int keep_best(sl_candidate *list, int count, double wanted) {
     return high;
 }
 
-/* Lists the k best tokens and counts them, or returns 0 if a logit is not finite. Whenever the
- * list has doubled it is cut back, and from then on most tokens fail a single comparison. */
+/* Lists the k best allowed tokens and counts them, or returns 0 if any logit is not finite.
+ * Whenever the list has doubled it is cut back, and from then on most tokens fail a single
+ * comparison. */
 static int list_best(const sl_sampling *sampling, const float *logits, const uint32_t *seen,
-                     int tokens, int k, sl_candidate *list) {
+                     const uint32_t *mask, int tokens, int k, sl_candidate *list) {
     int count = 0;
     float bar = NAN; /* no score is at or below it */
     for (int token = 0; token < tokens; token++) {
         if (!isfinite(logits[token])) return 0;
         float score = sl_penalized(sampling, logits[token], seen[token]);
-        if (score <= bar) continue;
+        if (score <= bar || (mask && !sl_mask_allows(mask, token))) continue;
         list[count++] = (sl_candidate){.score = score, .weight = 1, .token = token};
         if (count - k < k) continue;
         count = keep_best(list, count, k);
@@ -73,9 +74,9 @@ static int32_t draw(const sl_sampling *sampling, int position, const sl_candidat
 }
 
 int32_t sl_sample(const sl_sampling *sampling, int position, const float *logits,
-                  const uint32_t *seen, int tokens, sl_candidate *scratch) {
+                  const uint32_t *seen, const uint32_t *mask, int tokens, sl_candidate *scratch) {
     int k = sampling->temperature == 0 ? 1 : sampling->top_k > 0 ? sampling->top_k : tokens;
-    int count = list_best(sampling, logits, seen, tokens, k, scratch);
+    int count = list_best(sampling, logits, seen, mask, tokens, k, scratch);
     if (count <= 1) return count ? scratch[0].token : SL_NO_TOKEN;
 
     float best = -INFINITY;

@@ -9,8 +9,9 @@ typedef struct {
     int32_t token;
 } sl_candidate;
 
-/* Draws one of `tokens` tokens, or gives SL_NO_TOKEN. `scratch` has room for all of them. */
+/* Draws one of `tokens` tokens, or gives SL_NO_TOKEN. `mask` may be NULL. `scratch` has room for
+ * all the tokens. */
 int32_t sl_sample(const sl_sampling *sampling, int position, const float *logits,
-                  const uint32_t *seen, int tokens, sl_candidate *scratch);
+                  const uint32_t *seen, const uint32_t *mask, int tokens, sl_candidate *scratch);
 
 #endif

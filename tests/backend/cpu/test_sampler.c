@@ -1,5 +1,6 @@
 /* The sampler against a plain reading of backend/sampling.h, and its distribution. */
 #include "backend/cpu/sampler.h"
+#include "backend/masks.h"
 #include "base/sizes.h"
 #include "sets.h"
 
@@ -9,9 +10,9 @@ static const sl_sampling plain = {.temperature = 1, .top_p = 1, .repetition_pena
 static const uint32_t unseen[MOST_TOKENS];
 
 static int32_t sample(const sl_sampling *sampling, int position, const float *logits,
-                      const uint32_t *seen, int tokens) {
+                      const uint32_t *seen, const uint32_t *mask, int tokens) {
     sl_candidate *scratch = malloc(tokens * sizeof *scratch);
-    int32_t token = sl_sample(sampling, position, logits, seen, tokens, scratch);
+    int32_t token = sl_sample(sampling, position, logits, seen, mask, tokens, scratch);
     free(scratch);
     return token;
 }
@@ -22,13 +23,16 @@ static int by_rank(const void *left, const void *right) {
 }
 
 static int32_t sample_by_sorting(const sl_sampling *s, int position, const float *logits,
-                                 const uint32_t *seen, int tokens) {
-    sl_candidate list[MOST_TOKENS];
+                                 const uint32_t *seen, const uint32_t *mask, int tokens) {
+    sl_candidate list[MOST_TOKENS] = {0};
+    int allowed = 0;
     for (int i = 0; i < tokens; i++)
-        list[i] = (sl_candidate){.score = sl_penalized(s, logits[i], seen[i]), .token = i};
-    qsort(list, tokens, sizeof list[0], by_rank);
+        if (!mask || sl_mask_allows(mask, i))
+            list[allowed++] =
+                (sl_candidate){.score = sl_penalized(s, logits[i], seen[i]), .token = i};
+    qsort(list, allowed, sizeof list[0], by_rank);
     if (s->temperature == 0) return list[0].token;
-    int kept = s->top_k ? SL_MIN(s->top_k, tokens) : tokens;
+    int kept = s->top_k ? SL_MIN(s->top_k, allowed) : allowed;
     double total = 0, held = 0;
     for (int i = 0; i < kept; i++) total += expf((list[i].score - list[0].score) / s->temperature);
     int32_t winner = SL_NO_TOKEN;
@@ -52,7 +56,7 @@ static float setting(uint64_t *seed, float off, float low, float high) {
 static void draws_follow_the_rule(void **state) {
     (void)state;
     uint64_t seed = 1;
-    for (int trial = 0; trial < 6000; trial++) {
+    for (int trial = 0; trial < 9000; trial++) {
         int tokens = 1 + (int)random_below(&seed, trial % 2 ? MOST_TOKENS : 12);
         float *logits = random_floats(&seed, tokens);
         uint32_t seen[MOST_TOKENS];
@@ -70,8 +74,10 @@ static void draws_follow_the_rule(void **state) {
         sampling.presence_penalty = setting(&seed, 0, -2, 2);
         sampling.frequency_penalty = setting(&seed, 0, -2, 2);
         sampling.repetition_penalty = setting(&seed, 1, 0.5f, 2);
-        assert_int_equal(sample(&sampling, trial, logits, seen, tokens),
-                         sample_by_sorting(&sampling, trial, logits, seen, tokens));
+        uint32_t *mask = random_mask(&seed, (mask_shape)random_below(&seed, MASK_SHAPES), tokens);
+        assert_int_equal(sample(&sampling, trial, logits, seen, mask, tokens),
+                         sample_by_sorting(&sampling, trial, logits, seen, mask, tokens));
+        free(mask);
         free(logits);
     }
 }
@@ -83,20 +89,25 @@ static void draws_have_the_right_distribution(void **state) {
     const struct {
         sl_sampling sampling;
         double weights[TOKENS];
+        uint32_t forbidden; /* as bits */
     } cases[] = {
-        {{.temperature = 1, .top_p = 1}, {5, 40, 10, 25, 18, 2}},
-        {{.temperature = 0.5f, .top_p = 1}, {25, 1600, 100, 625, 324, 4}},
-        {{.temperature = 1, .top_p = 1, .top_k = 2}, {0, 40, 0, 25, 0, 0}},
-        {{.temperature = 1, .top_p = 0.8f}, {0, 40, 0, 25, 18, 0}},
-        {{.temperature = 1, .top_p = 0.75f, .top_k = 3}, {0, 40, 0, 25, 0, 0}},
-        {{.temperature = 1, .top_p = 1, .min_p = 0.2f}, {0, 40, 10, 25, 18, 0}},
+        {{.temperature = 1, .top_p = 1}, {5, 40, 10, 25, 18, 2}, 0},
+        {{.temperature = 0.5f, .top_p = 1}, {25, 1600, 100, 625, 324, 4}, 0},
+        {{.temperature = 1, .top_p = 1, .top_k = 2}, {0, 40, 0, 25, 0, 0}, 0},
+        {{.temperature = 1, .top_p = 0.8f}, {0, 40, 0, 25, 18, 0}, 0},
+        {{.temperature = 1, .top_p = 0.75f, .top_k = 3}, {0, 40, 0, 25, 0, 0}, 0},
+        {{.temperature = 1, .top_p = 1, .min_p = 0.2f}, {0, 40, 10, 25, 18, 0}, 0},
+        {{.temperature = 1, .top_p = 1, .top_k = 2}, {0, 0, 0, 25, 18, 0}, 1 << 1},
+        {{.temperature = 1, .top_p = 0.8f}, {0, 0, 10, 25, 18, 0}, 1 << 1},
+        {{.temperature = 1, .top_p = 1, .min_p = 0.15f}, {5, 0, 10, 25, 18, 0}, 1 << 1},
     };
     float logits[TOKENS];
     for (int i = 0; i < TOKENS; i++) logits[i] = logf(shares[i]);
     for (size_t c = 0; c < SL_COUNT(cases); c++) {
         double counts[TOKENS] = {0}, total = 0;
+        const uint32_t mask = ~cases[c].forbidden;
         for (int position = 0; position < DRAWS; position++)
-            counts[sample(&cases[c].sampling, position, logits, unseen, TOKENS)]++;
+            counts[sample(&cases[c].sampling, position, logits, unseen, &mask, TOKENS)]++;
         for (int i = 0; i < TOKENS; i++) total += cases[c].weights[i];
         for (int i = 0; i < TOKENS; i++) {
             double p = cases[c].weights[i] / total;
@@ -112,8 +123,10 @@ static void a_logit_that_is_not_finite_gives_no_token(void **state) {
         sl_sampling sampling = plain;
         sampling.temperature = (float)(i % 2);
         float logits[] = {9, 1, 2, 3, spoilers[i / 2]};
-        assert_int_equal(sample(&sampling, 0, logits, unseen, 5), SL_NO_TOKEN);
-        assert_in_range(sample(&sampling, 0, logits, unseen, 4), 0, 3);
+        const uint32_t only_first = 1;
+        assert_int_equal(sample(&sampling, 0, logits, unseen, NULL, 5), SL_NO_TOKEN);
+        assert_int_equal(sample(&sampling, 0, logits, unseen, &only_first, 5), SL_NO_TOKEN);
+        assert_in_range(sample(&sampling, 0, logits, unseen, NULL, 4), 0, 3);
     }
 }
 
@@ -127,8 +140,11 @@ static void extreme_settings_still_give_the_best_token(void **state) {
         {.temperature = 1e6f, .top_p = 1, .min_p = 1, .repetition_penalty = 1},
         {.temperature = 1, .top_k = INT32_MAX, .top_p = 0.9f, .repetition_penalty = 1e-38f},
     };
-    for (size_t i = 0; i < SL_COUNT(cases); i++)
-        assert_int_equal(sample(&cases[i], 0, logits, seen, 4), 1);
+    const uint32_t only_worst = 1 << 2;
+    for (size_t i = 0; i < SL_COUNT(cases); i++) {
+        assert_int_equal(sample(&cases[i], 0, logits, seen, NULL, 4), 1);
+        assert_int_equal(sample(&cases[i], 0, logits, seen, &only_worst, 4), 2);
+    }
 }
 
 int main(void) {

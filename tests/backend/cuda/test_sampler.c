@@ -1,6 +1,7 @@
 /* The GPU's sampler draws what the CPU's draws, which in turn answers to a plain reference. */
 #include "backend/cpu/sampler.h"
 #include "backend/cuda/kernels.h"
+#include "backend/masks.h"
 #include "base/sizes.h"
 #include "support/device.h"
 
@@ -62,17 +63,19 @@ static int32_t *draw_on_gpu(const sl_draw *draws, const float *logits, uint32_t 
 
 /* Each draft is what would have been drawn without it, so that ignoring it shows. */
 static int32_t draw_after_drafts(sl_draw *draw, int drafts, const float *logits, uint32_t *seen,
-                                 int tokens, sl_candidate *scratch) {
-    int32_t token = sl_sample(&draw->sampling, draw->position, logits, seen, tokens, scratch);
+                                 const uint32_t *mask, int tokens, sl_candidate *scratch) {
+    int32_t token = sl_sample(&draw->sampling, draw->position, logits, seen, mask, tokens, scratch);
     while (token != SL_NO_TOKEN && draw->pending_count < drafts) {
         seen[draw->pending[draw->pending_count++] = token]++;
-        token = sl_sample(&draw->sampling, draw->position, logits, seen, tokens, scratch);
+        token = sl_sample(&draw->sampling, draw->position, logits, seen, mask, tokens, scratch);
     }
     for (int i = 0; i < draw->pending_count; i++) seen[draw->pending[i]]--;
     return token;
 }
 
-static void check_rules(int tokens, logit_shape shape) {
+/* With `masked`, each rule meets every shape of mask, and the row that is not finite meets them in
+ * turn. */
+static void check_rules(int tokens, logit_shape shape, bool masked) {
     uint64_t seed = (uint64_t)tokens + shape;
     size_t count = (size_t)ROWS * tokens;
     float *logits = must_allocate(count, sizeof *logits);
@@ -94,16 +97,22 @@ static void check_rules(int tokens, logit_shape shape) {
                 (sl_draw){RULES[rule], .slot = SLOTS - 1 - row, .position = row, .wanted = true};
             draws[row].sampling.seed = random_bits(&seed);
             uint32_t *slot_seen = seen + (size_t)draws[row].slot * tokens;
+            uint32_t *mask =
+                random_mask(&seed, masked ? (row + rule) % MASK_SHAPES : NO_MASK, tokens);
+            if (mask) draws[row].mask = to_device(mask, sl_mask_words(tokens) * sizeof *mask);
             wanted[row] = draw_after_drafts(&draws[row], 2 * row, logits + (size_t)row * tokens,
-                                            slot_seen, tokens, scratch);
+                                            slot_seen, mask, tokens, scratch);
+            free(mask);
             before[row] = wanted[row] == SL_NO_TOKEN ? 0 : slot_seen[wanted[row]];
         }
         int32_t *sampled = draw_on_gpu(draws, logits, seen, tokens);
+        for (int row = 0; row < ROWS; row++)
+            if (draws[row].mask) device_free(draws[row].mask);
         assert_int_equal(sampled[ROWS - 1], SL_NO_TOKEN);
         for (int row = 0; row < ROWS - 1; row++) {
             if (sampled[row] != wanted[row])
-                fail_msg("rule %zu, shape %d, %d tokens: drew %d, not %d", rule, shape, tokens,
-                         sampled[row], wanted[row]);
+                fail_msg("rule %zu, shape %d, %d tokens, row %d: drew %d, not %d", rule, shape,
+                         tokens, row, sampled[row], wanted[row]);
             assert_int_equal(seen[(size_t)draws[row].slot * tokens + wanted[row]], before[row] + 1);
         }
         free(sampled);
@@ -113,15 +122,26 @@ static void check_rules(int tokens, logit_shape shape) {
     free(logits);
 }
 
-static void draws_equal_the_cpu(void **unused) {
-    (void)unused;
+static void check_sizes(bool masked) {
     const int sizes[] = {7, 509, 8000, 248077};
     for (size_t i = 0; i < SL_COUNT(sizes); i++)
-        for (logit_shape shape = PEAKED; shape < SHAPES; shape++) check_rules(sizes[i], shape);
+        for (logit_shape shape = PEAKED; shape < SHAPES; shape++)
+            check_rules(sizes[i], shape, masked);
+}
+
+static void draws_equal_the_cpu(void **unused) {
+    (void)unused;
+    check_sizes(false);
+}
+
+static void masked_draws_equal_the_cpu(void **unused) {
+    (void)unused;
+    check_sizes(true);
 }
 
 int main(void) {
     if (device_is_missing()) return EXIT_SKIPPED;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(draws_equal_the_cpu)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(draws_equal_the_cpu),
+                                       cmocka_unit_test(masked_draws_equal_the_cpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
