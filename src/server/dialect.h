@@ -11,11 +11,11 @@
 /* The model on offer. It never changes. */
 typedef struct {
     const sl_checkpoint *checkpoint;
-    const sl_lexicon *lexicon; /* of its tokenizer */
     const char *name;          /* UTF-8 */
     int context;               /* most tokens in a prompt and its reply */
     sluice_thinking thinking;  /* for a request that does not say */
     int64_t started;           /* seconds since 1970 */
+    const sl_lexicon *lexicon; /* of the checkpoint's tokenizer */
 } sl_served;
 
 /* Requests */

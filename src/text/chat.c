@@ -107,7 +107,8 @@ static void write_preamble(renderer *r, const sl_message *system) {
     sl_string text = system ? content_of(r, system) : sl_string_of("");
     bool has_tools = json_array_size(tools) > 0;
     bool has_text = system && (text.size > 0 || r->template != SL_TEMPLATE_QWEN38);
-    if (!has_text && !has_tools && !effort) return;
+    sl_string note = r->conversation->note;
+    if (!has_text && !has_tools && !effort && !note.size) return;
 
     open_turn(r, SL_ROLE_SYSTEM);
     if (is_qwen3(r)) {
@@ -121,6 +122,8 @@ static void write_preamble(renderer *r, const sl_message *system) {
         if ((effort || has_tools) && text.size > 0) sl_write_template(&r->w, "\n\n");
         sl_write(&r->w, text);
     }
+    if (note.size && (text.size || has_tools || effort)) sl_write_template(&r->w, "\n\n");
+    sl_write(&r->w, note);
     close_turn(r);
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     /* NULL, or an array of {"type": "function", "function": {"name", "parameters", ...}}. The
      * prompt shows each as it is. */
     const json_t *tools;
+    sl_string note; /* unless empty, a last paragraph for the first system turn; UTF-8 */
     bool thinking;
     sl_effort effort;
     sl_preserve preserve_thinking;
