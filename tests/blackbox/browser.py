@@ -100,6 +100,8 @@ class Tab:
         return self.evaluate(f"{shown}.map(node => node.innerText)")
 
     def click(self, selector):
+        # The page scrolls in the frame after it grows, which would move the target.
+        self.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))")
         box = self.evaluate(f"""{{
             const node = $({selector!r});
             node.scrollIntoView({{block: "nearest"}});

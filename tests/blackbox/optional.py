@@ -11,5 +11,5 @@ def find_program(name):
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     if not path:
         give_up = pytest.fail if os.environ.get("SLUICE_TEST_EXTRAS") else pytest.skip
-        give_up(f"{name} is not installed; tools/setup.sh extras installs it")
+        give_up(f"{name} is not installed; `make test-all` installs it")
     return path

@@ -11,6 +11,8 @@ from optional import find_program
 from reciter import write_reciter
 from serving import HOST, serve
 
+pytestmark = pytest.mark.browser
+
 CONTEXT = 32768
 KEY = "open-sesame"
 GREET, THINK, CODE, HOSTILE, HOSTILE_IN_BITS, HOSTILE_THOUGHT = "123456"
@@ -127,28 +129,6 @@ def begin_endless_reply(page):
     page.wait_for("$('.figures').innerText.includes('tok/s')")
 
 
-# What is served
-
-
-def test_the_page_needs_no_key_and_has_a_strict_policy(start):
-    with start("--api-key", KEY) as locked:
-        for path, kind in ("/", "text/html"), ("/page/chat.js?x", "text/javascript"):
-            response = locked.get(path)
-            assert (response.status, response.headers.get_content_type()) == (200, kind)
-            assert response.headers["X-Content-Type-Options"] == "nosniff"
-            rules = (
-                rule.split() for rule in response.headers["Content-Security-Policy"].split(";")
-            )
-            policy = {name: sources for name, *sources in rules}
-            assert policy["default-src"] == policy["frame-ancestors"] == ["'none'"]
-            assert policy.pop("require-trusted-types-for") == ["'script'"]
-            assert all(sources in (["'none'"], ["'self'"]) for sources in policy.values())
-        assert locked.request("HEAD", "/").body == b""
-        assert locked.post("/", {}).status == 405
-        for path in "/page/", "/page/none.js", "/page/../metrics":
-            assert locked.get(path).status == 401
-
-
 # Chatting
 
 
@@ -162,7 +142,7 @@ def test_a_chat_goes_on_and_shows_the_cache(page):
     cached = [int(text.split()[0]) for text in page.texts(".figures > :last-child")]
     assert cached[0] == 0
     assert cached[1] >= 64
-    assert page.texts("#model") == ["reciter · 32,768 tokens"]
+    assert page.texts("#model") == ["reciter · 32,768 context"]
 
 
 def test_reasoning_is_folded_and_follows_the_switch(page):
@@ -336,7 +316,8 @@ def test_markdown_does_not_depend_on_the_cuts_and_loses_no_word(markdown):
         const texts = Array.from({length: 500}, () => Array.from({length: 40}, pick).join(""));
         texts.filter((text) => {
             const whole = draw([text]);
-            return whole.innerHTML !== draw(text).innerHTML || words(whole.textContent) < words(text);
+            return whole.innerHTML !== draw(text).innerHTML ||
+                words(whole.textContent) < words(text);
         });
     }""")
     assert faulty == []

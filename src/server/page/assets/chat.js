@@ -56,7 +56,7 @@ async function ask(question) {
 // A failure is left for the next message to report.
 async function showModel() {
   const model = await describeModel().catch(() => null);
-  if (model) byId("model").textContent = `${model.name} · ${formatCount(model.context)} tokens`;
+  if (model) byId("model").textContent = `${model.name} · ${formatCount(model.context)} context`;
 }
 
 // Scrolling up lets go of the end, and scrolling back there takes hold of it again.

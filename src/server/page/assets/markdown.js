@@ -17,7 +17,7 @@ const SPAN = new RegExp(
   ].map((pattern) => pattern.source).join("|"),
   "g",
 );
-const FENCE = /^(?<mark>`{3,}(?!.*`)|~{3,})\s*(?<language>\S*)/;
+const FENCE = /^(?<mark>`{3,}(?![^`]*`)|~{3,})\s*(?<language>\S*)/;
 const HEADING = /^(?<level>#{1,6}) +(?<title>.*)/s;
 const RULE = /^(-{3,}|\*{3,}|_{3,})$/;
 const ITEM = /^(?:[-*+]|(?<number>\d{1,9})[.)]) +(?<rest>.*)/s;

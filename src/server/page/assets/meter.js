@@ -1,10 +1,15 @@
 // The speed and the counts of one reply, as the browser sees them.
 
-// Over less time, a rate says more about the network than about the model.
-const MIN_SECONDS = 0.02;
+// Text that arrives within this time may have come in one burst, so its rate is not known.
+const BURST_MILLISECONDS = 100;
 
 export function formatCount(count) {
   return Math.round(count).toLocaleString("en");
+}
+
+function formatRate(tokens, milliseconds) {
+  const rate = (1000 * tokens) / milliseconds;
+  return `${rate < 100 ? rate.toFixed(1) : formatCount(rate)} tok/s`;
 }
 
 export class Meter {
@@ -24,10 +29,7 @@ export class Meter {
     const figures = [];
     const tokens = this.usage?.completion_tokens ?? this.#pieces;
     if (this.#pieces) {
-      const seconds = (this.#last - this.#first) / 1000;
-      const rate = (tokens - 1) / seconds;
-      if (seconds >= MIN_SECONDS)
-        figures.push(`${rate < 100 ? rate.toFixed(1) : formatCount(rate)} tok/s`);
+      if (tokens > 1) figures.push(this.#speed(tokens));
       figures.push(`${this.usage ? "" : "~"}${formatCount(tokens)} token${tokens > 1 ? "s" : ""}`);
       figures.push(`first after ${((this.#first - this.#asked) / 1000).toFixed(2)} s`);
     }
@@ -36,5 +38,11 @@ export class Meter {
       figures.push(`${formatCount(cached)} of ${formatCount(all)} prompt tokens cached`);
     }
     return figures;
+  }
+
+  #speed(tokens) {
+    const span = this.#last - this.#first;
+    if (span >= BURST_MILLISECONDS) return formatRate(tokens - 1, span);
+    return `≥ ${formatRate(tokens, this.#last - this.#asked)}`;
   }
 }
