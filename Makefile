@@ -5,6 +5,7 @@
 #   make run           sets up, builds and answers a prompt; MODEL= and PROMPT= choose others
 #   make install       builds, and installs under PREFIX= (/usr/local); DESTDIR= stages
 #   make test          sets up, builds and runs the tests that need no PyTorch
+#   make test-all      the same, and installs Chromium and HAProxy, so that their tests are not skipped
 #   make test-install  builds the examples against an installed copy, and runs them
 #   make test-python   installs the Python package with pip, and tests it; downloads PyTorch
 #   make fuzz          builds the fuzzers with clang, and runs each for ten minutes; see FUZZ_FLAGS=-h
@@ -15,6 +16,7 @@
 BUILD = build
 CMAKE_FLAGS =
 FUZZ_FLAGS =
+PYTEST_FLAGS =
 SOAK_REQUESTS = 5000
 SOAK_THREAD_REQUESTS = 1500
 JOBS = $(shell nproc)
@@ -34,7 +36,7 @@ COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 MEMORY_SANITIZERS = address,undefined
 C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all setup run install test-programs test test-install test-python fuzz soak lint clean
+.PHONY: all setup run install test-programs test test-all test-install test-python fuzz soak lint clean
 .NOTPARALLEL:
 
 all:
@@ -57,7 +59,11 @@ test-programs:
 
 test: test-programs
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	SLUICE=$(BUILD)/sluice .venv/bin/pytest tests/blackbox
+	SLUICE=$(BUILD)/sluice .venv/bin/pytest tests/blackbox $(PYTEST_FLAGS)
+
+test-all:
+	@tools/setup.sh extras
+	SLUICE_TEST_EXTRAS=1 $(MAKE) test
 
 test-install: setup all
 	tests/packaging/install.sh $(BUILD)

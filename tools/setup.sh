@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what is missing for one of: build, test, lint, fuzz, python (the Python package's tests).
+# Installs what is missing for one of: build, test, extras (the tests of the chat page and of the
+# fleet), lint, fuzz, python (the Python package's tests).
 # It looks for programs and libraries, not for packages, so copies from elsewhere count.
 # The CUDA toolkit is left to the user: without nvcc, Sluice is built for the CPU.
 set -eu
@@ -63,6 +64,12 @@ need_for_test() {
     need python3-venv python3 -c 'import ensurepip'
 }
 
+need_for_extras() {
+    need_for_test
+    need chromium has chromium
+    need haproxy env PATH="$PATH:/usr/sbin" haproxy -v
+}
+
 need_for_python() {
     need_for_test
     need git has git
@@ -105,14 +112,14 @@ make_venv() {
 }
 
 case ${1-} in
-build | test | lint | fuzz | python) "need_for_$1" ;;
+build | test | extras | lint | fuzz | python) "need_for_$1" ;;
 *)
-    echo "Usage: $0 build|test|lint|fuzz|python" >&2
+    echo "Usage: $0 build|test|extras|lint|fuzz|python" >&2
     exit 2
     ;;
 esac
 install_missing
 case $1 in
-test | lint | fuzz) make_venv .venv tests/requirements.txt ;;
+test | extras | lint | fuzz) make_venv .venv tests/requirements.txt ;;
 python) make_venv .venv-torch tools/requirements.txt tests/requirements.txt ;;
 esac
