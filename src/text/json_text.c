@@ -201,3 +201,11 @@ sl_json_result sl_json_respell(sl_string text, sl_buffer *out) {
     sl_json_result result = sl_json_take_value(&text, out);
     return result == SL_JSON_OK && sl_json_skip_space(text).size > 0 ? SL_JSON_BAD : result;
 }
+
+sl_json_result sl_json_write(sl_buffer *out, const json_t *json) {
+    char *text = json_dumps(json, JSON_COMPACT | JSON_ENCODE_ANY);
+    sl_json_result result = text ? sl_json_respell(sl_string_of(text), out) : SL_JSON_OK;
+    out->failed |= !text;
+    free(text);
+    return result;
+}

@@ -7,6 +7,8 @@
 #ifndef SL_TEXT_JSON_TEXT_H
 #define SL_TEXT_JSON_TEXT_H
 
+#include <jansson.h>
+
 #include "base/buffer.h"
 #include "weights/metadata.h"
 
@@ -31,6 +33,9 @@ bool sl_json_take_key(sl_string *text, size_t index, sl_buffer *key, sl_json_res
 
 /* Respells a text that must hold one value and nothing else. */
 sl_json_result sl_json_respell(sl_string text, sl_buffer *out);
+
+/* Appends a tree. One that is too deep gives SL_JSON_BAD. */
+sl_json_result sl_json_write(sl_buffer *out, const json_t *json);
 
 sl_string sl_json_skip_space(sl_string text);
 /* Whether the next value in `text` is a string. */

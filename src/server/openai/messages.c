@@ -36,11 +36,8 @@ static sluice_status read_text_or_json(sl_openai_extras *extras, const sl_field 
                                        sl_string *text, sluice_error *error) {
     *text = sl_string_of_json(field->json);
     if (!field->json || json_is_string(field->json)) return SLUICE_OK;
-    char *dumped = json_dumps(field->json, JSON_ENCODE_ANY);
-    if (!dumped) return sl_out_of_memory(error);
     sl_buffer spelled = {0};
-    (void)sl_json_respell(sl_string_of(dumped), &spelled); /* a body is less deep than its limit */
-    free(dumped);
+    (void)sl_json_write(&spelled, field->json); /* a body is less deep than its limit */
     return keep_buffer(extras, &spelled, text, error);
 }
 
