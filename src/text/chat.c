@@ -30,13 +30,18 @@ typedef struct {
     sl_string reasoning, answer;
 } reply;
 
+static const char *const ROLE_NAMES[] = {[SL_ROLE_SYSTEM] = "system",
+                                         [SL_ROLE_USER] = "user",
+                                         [SL_ROLE_ASSISTANT] = "assistant",
+                                         [SL_ROLE_TOOL] = "tool"};
+
+const char *sl_role_name(sl_role role) {
+    return ROLE_NAMES[role];
+}
+
 bool sl_role_of_name(sl_string name, sl_role *role) {
-    static const char *const names[] = {[SL_ROLE_SYSTEM] = "system",
-                                        [SL_ROLE_USER] = "user",
-                                        [SL_ROLE_ASSISTANT] = "assistant",
-                                        [SL_ROLE_TOOL] = "tool"};
-    for (*role = 0; *role < SL_COUNT(names); ++*role)
-        if (sl_string_is(name, names[*role])) return true;
+    for (*role = 0; *role < SL_COUNT(ROLE_NAMES); ++*role)
+        if (sl_string_is(name, ROLE_NAMES[*role])) return true;
     *role = SL_ROLE_SYSTEM;
     return sl_string_is(name, "developer");
 }
@@ -106,6 +111,7 @@ static void write_preamble(renderer *r, const sl_message *system) {
     const char *effort = effort_instruction(r);
     sl_string text = system ? content_of(r, system) : sl_string_of("");
     bool has_tools = json_array_size(tools) > 0;
+    size_t shown = json_array_size(tools) - r->conversation->deferred_tools;
     bool has_text = system && (text.size > 0 || r->template != SL_TEMPLATE_QWEN38);
     sl_string note = r->conversation->note;
     if (!has_text && !has_tools && !effort && !note.size) return;
@@ -114,11 +120,11 @@ static void write_preamble(renderer *r, const sl_message *system) {
     if (is_qwen3(r)) {
         sl_write(&r->w, text);
         if (has_text && has_tools) sl_write_template(&r->w, "\n\n");
-        if (has_tools) sl_write_tools(&r->w, r->template, tools);
+        if (has_tools) sl_write_tools(&r->w, r->template, tools, shown);
     } else {
         if (effort) sl_write_template(&r->w, effort);
         if (effort && has_tools) sl_write_template(&r->w, "\n\n");
-        if (has_tools) sl_write_tools(&r->w, r->template, tools);
+        if (has_tools) sl_write_tools(&r->w, r->template, tools, shown);
         if ((effort || has_tools) && text.size > 0) sl_write_template(&r->w, "\n\n");
         sl_write(&r->w, text);
     }

@@ -12,6 +12,7 @@ typedef enum { SL_ROLE_SYSTEM, SL_ROLE_USER, SL_ROLE_ASSISTANT, SL_ROLE_TOOL } s
 #define SL_ROLE_NAMES "system, developer, user, assistant or tool"
 /* False for any other name. A developer's message is a system message. */
 bool sl_role_of_name(sl_string name, sl_role *role);
+const char *sl_role_name(sl_role role);
 
 typedef struct {
     sl_string name;
@@ -40,7 +41,8 @@ typedef struct {
     /* NULL, or an array of {"type": "function", "function": {"name", "parameters", ...}}. The
      * prompt shows each as it is. */
     const json_t *tools;
-    sl_string note; /* unless empty, a last paragraph for the first system turn; UTF-8 */
+    size_t deferred_tools; /* so many of the last are left out of it, for a message to show */
+    sl_string note;        /* unless empty, a last paragraph for the first system turn; UTF-8 */
     bool thinking;
     sl_effort effort;
     sl_preserve preserve_thinking;

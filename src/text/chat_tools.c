@@ -1,7 +1,5 @@
 #include "text/chat_tools.h"
 
-#include <stdlib.h>
-
 #include "text/json_text.h"
 #include "text/markers.h"
 #include "text/slice.h"
@@ -36,20 +34,17 @@ static const instructions FOR_XML_CALLS = {
     "knowledge and do not tell the user about function calls\n</IMPORTANT>"};
 
 static sluice_status write_tool(sl_writer *w, const json_t *tools, size_t index) {
-    char *text = json_dumps(json_array_get(tools, index), JSON_COMPACT);
-    if (!text) return sl_out_of_memory(w->error);
     sl_write_template(w, "\n");
-    sl_json_result result = sl_json_respell(sl_string_of(text), &w->prompt->text);
-    free(text);
+    sl_json_result result = sl_json_write(&w->prompt->text, json_array_get(tools, index));
     if (result == SL_JSON_OK) return SLUICE_OK;
     return sl_fail(w->error, SLUICE_ERR_ARGUMENT, "tool %zu is nested more than %d deep", index + 1,
                    SL_MAX_JSON_DEPTH);
 }
 
-void sl_write_tools(sl_writer *w, sl_template template, const json_t *tools) {
+void sl_write_tools(sl_writer *w, sl_template template, const json_t *tools, size_t count) {
     const instructions *words = template == SL_TEMPLATE_QWEN3 ? &FOR_JSON_CALLS : &FOR_XML_CALLS;
     sl_write_template(w, words->before);
-    for (size_t i = 0; i < json_array_size(tools) && w->status == SLUICE_OK; i++)
+    for (size_t i = 0; i < count && w->status == SLUICE_OK; i++)
         w->status = write_tool(w, tools, i);
     sl_write_template(w, words->after);
 }
