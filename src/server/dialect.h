@@ -75,6 +75,15 @@ void sl_request_pass_over(sl_request *request, const char *what, sl_string name)
 
 /* Replies */
 
+enum { SL_REPLY_ID_DIGITS = 24 };
+
+typedef struct {
+    char text[SL_REPLY_ID_DIGITS + 1];
+} sl_reply_id;
+
+/* Random hexadecimal digits, which name a reply and its parts. */
+sl_reply_id sl_fresh_reply_id(void);
+
 typedef struct {
     sluice_finish reason;
     const char *stop;                      /* the string of SLUICE_FINISH_STOP */

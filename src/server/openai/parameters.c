@@ -76,6 +76,11 @@ sluice_status sl_read_label(sl_reading *reading, const sl_field *field, sluice_e
     return sl_field_string(field, &label, error);
 }
 
+sluice_status sl_check_object(sl_reading *reading, const sl_field *field, sluice_error *error) {
+    (void)reading;
+    return sl_field_object(field, error);
+}
+
 sluice_status sl_read_token_limit(const sl_field *field, int least, int *limit,
                                   sluice_error *error) {
     int64_t count = INT_MAX;

@@ -40,6 +40,15 @@ sluice_status sl_parameters_read_all(sl_reading *reading, const sl_field *object
 /* A string that names something and changes no reply. */
 sl_parameter_reader sl_read_label;
 
+/* An object with any members. */
+sl_parameter_reader sl_check_object;
+
+/* Settings that other dialects have too. */
+sl_parameter_reader sl_read_stream, sl_read_temperature, sl_read_top_p, sl_read_top_k, sl_read_stop;
+
+/* False, with nothing changed, unless the field names a level of effort. */
+bool sl_effort_named(const sl_field *field, sl_effort *effort);
+
 /* How tokens are drawn and when they stop, on both routes. */
 extern const sl_parameter sl_sampling_parameters[];
 

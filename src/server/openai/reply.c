@@ -4,7 +4,6 @@
 #include "server/openai/failure.h"
 #include "server/openai/print.h"
 
-#include <stdio.h>
 #include <time.h>
 
 sl_openai_reply sl_openai_reply_to(const sl_served *served, const sl_request *request,
@@ -30,8 +29,7 @@ void sl_openai_reply_free(sl_openai_reply *reply) {
 /* What a chunk and a whole reply share */
 
 static void name_reply(sl_openai_reply *reply) {
-    (void)snprintf(reply->id, sizeof reply->id, "%08x%08x%08x", (unsigned)sl_fresh_seed(),
-                   (unsigned)sl_fresh_seed(), (unsigned)sl_fresh_seed());
+    reply->id = sl_fresh_reply_id();
     reply->created = (size_t)time(NULL);
 }
 
@@ -39,7 +37,7 @@ static void name_reply(sl_openai_reply *reply) {
 static void open_object(const sl_openai_reply *reply, sl_buffer *out) {
     const char *chat_kind = reply->stream ? "chat.completion.chunk" : "chat.completion";
     sl_print_json(out, "{'id':'%s-%s','object':'%s','created':%z,'model':'%s','choices':[",
-                  reply->is_chat ? "chatcmpl" : "cmpl", reply->id,
+                  reply->is_chat ? "chatcmpl" : "cmpl", reply->id.text,
                   reply->is_chat ? chat_kind : "text_completion", reply->created, reply->model);
 }
 
@@ -76,7 +74,7 @@ static void close_choice(sl_openai_reply *reply, const sl_summary *summary, sl_b
 /* A call's members, up to the inside of its "arguments". */
 static void open_call(const sl_openai_reply *reply, const sl_piece *piece, sl_buffer *out) {
     sl_print_json(out, "'id':'call_%s%z','type':'function','function':{'name':'%S','arguments':'",
-                  reply->id, piece->call, piece->text);
+                  reply->id.text, piece->call, piece->text);
 }
 
 /* Streams */

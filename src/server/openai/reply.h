@@ -5,14 +5,12 @@
 #include "server/openai/logprobs.h"
 #include "server/openai/request.h"
 
-enum { SL_OPENAI_ID_DIGITS = 24 };
-
 /* A zeroed one may be freed. */
 typedef struct {
     const char *model;
     bool is_chat, stream, include_usage, wants_logprobs;
 
-    char id[SL_OPENAI_ID_DIGITS + 1];
+    sl_reply_id id;
     size_t created;
     bool in_call;
     sl_openai_logprobs logprobs;

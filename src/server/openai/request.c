@@ -10,7 +10,7 @@ enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* the API's, on /v1/completions */
 
 /* Both routes */
 
-static sluice_status read_stream(sl_reading *reading, const sl_field *field, sluice_error *error) {
+sluice_status sl_read_stream(sl_reading *reading, const sl_field *field, sluice_error *error) {
     return sl_field_boolean(field, &reading->request->stream, error);
 }
 
@@ -41,7 +41,7 @@ static sluice_status read_top_count(sl_reading *reading, const sl_field *field,
 static const sl_parameter COMMON[] = {
     {"model", .read = sl_read_label},
     {"user", .read = sl_read_label},
-    {"stream", .read = read_stream},
+    {"stream", .read = sl_read_stream},
     {"stream_options", .read = read_stream_options},
     {"response_format", .only = {"{\"type\": \"text\"}"}},
     {"echo", .only = {"false"}},
@@ -91,19 +91,13 @@ static sluice_status read_generation_prompt(sl_reading *reading, const sl_field 
     return sl_field_invalid(field, error, "must be the opposite of 'continue_final_message'");
 }
 
-static sluice_status read_metadata(sl_reading *reading, const sl_field *field,
-                                   sluice_error *error) {
-    (void)reading;
-    return sl_field_object(field, error);
-}
-
 static const sl_parameter CHAT[] = {
     {"messages", .read = sl_read_messages, .required = true},
     {"continue_final_message", .read = read_continue},
     {"add_generation_prompt", .read = read_generation_prompt},
     {"logprobs", .read = read_logprobs},
     {"top_logprobs", .read = read_top_logprobs},
-    {"metadata", .read = read_metadata},
+    {"metadata", .read = sl_check_object},
     {"prompt_cache_key", .read = sl_read_label},
     {"safety_identifier", .read = sl_read_label},
     {"prompt_cache_options", .only = {"{}", "{\"mode\": \"implicit\"}"}},

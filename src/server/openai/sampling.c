@@ -23,12 +23,11 @@ static sluice_status read_real(sl_reading *reading, const sl_field *field, float
     return check_range(reading, field, error);
 }
 
-static sluice_status read_temperature(sl_reading *reading, const sl_field *field,
-                                      sluice_error *error) {
+sluice_status sl_read_temperature(sl_reading *reading, const sl_field *field, sluice_error *error) {
     return read_real(reading, field, &reading->request->sampling.temperature, error);
 }
 
-static sluice_status read_top_p(sl_reading *reading, const sl_field *field, sluice_error *error) {
+sluice_status sl_read_top_p(sl_reading *reading, const sl_field *field, sluice_error *error) {
     float *top_p = &reading->request->sampling.top_p;
     if (!json_is_number(field->json) || json_number_value(field->json) != 0)
         return read_real(reading, field, top_p, error);
@@ -55,7 +54,7 @@ static sluice_status read_repetition(sl_reading *reading, const sl_field *field,
     return read_real(reading, field, &reading->request->sampling.repetition_penalty, error);
 }
 
-static sluice_status read_top_k(sl_reading *reading, const sl_field *field, sluice_error *error) {
+sluice_status sl_read_top_k(sl_reading *reading, const sl_field *field, sluice_error *error) {
     int limit = 0;
     SL_TRY(sl_read_token_limit(field, 0, &limit, error));
     reading->request->sampling.top_k = SL_MAX(limit, 0);
@@ -95,7 +94,7 @@ static sluice_status add_stop(sl_reading *reading, const sl_field *field, sluice
     return SLUICE_OK;
 }
 
-static sluice_status read_stop(sl_reading *reading, const sl_field *field, sluice_error *error) {
+sluice_status sl_read_stop(sl_reading *reading, const sl_field *field, sluice_error *error) {
     reading->request->stops = reading->extras->stops;
     if (!json_is_array(field->json)) return add_stop(reading, field, error);
     size_t count = json_array_size(field->json);
@@ -110,20 +109,20 @@ static sluice_status read_stop(sl_reading *reading, const sl_field *field, sluic
 }
 
 const sl_parameter sl_sampling_parameters[] = {
-    {"temperature", .read = read_temperature},
-    {"top_p", .read = read_top_p},
+    {"temperature", .read = sl_read_temperature},
+    {"top_p", .read = sl_read_top_p},
     {"presence_penalty", .read = read_presence},
     {"frequency_penalty", .read = read_frequency},
     {"seed", .read = read_seed},
     {"max_completion_tokens", .read = read_max_tokens},
     {"max_tokens", .read = read_max_tokens, .same_as = "max_completion_tokens"},
-    {"stop", .read = read_stop},
+    {"stop", .read = sl_read_stop},
     {"n", .only = {"1"}},
     {"best_of", .only = {"1"}},
     {"logit_bias", .only = {"{}"}},
 
     /* From other local servers. */
-    {"top_k", .read = read_top_k},
+    {"top_k", .read = sl_read_top_k},
     {"min_p", .read = read_min_p},
     {"repetition_penalty", .read = read_repetition},
     {"repeat_penalty", .read = read_repetition, .same_as = "repetition_penalty"},

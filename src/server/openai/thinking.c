@@ -28,23 +28,29 @@ static sluice_status read_type(sl_reading *reading, const sl_field *field, sluic
     return sl_field_invalid(field, error, "must be enabled, adaptive or disabled");
 }
 
-static sluice_status read_effort(sl_reading *reading, const sl_field *field, sluice_error *error) {
+bool sl_effort_named(const sl_field *field, sl_effort *effort) {
     static const struct {
         const char *name;
         sl_effort effort;
     } levels[] = {{"minimal", SL_EFFORT_LOW},   {"low", SL_EFFORT_LOW},
                   {"medium", SL_EFFORT_MEDIUM}, {"high", SL_EFFORT_HIGH},
                   {"xhigh", SL_EFFORT_HIGH},    {"max", SL_EFFORT_HIGH}};
-    if (sl_field_is(field, "none")) return set_switch(reading, field, false, error);
-    sl_effort *effort = &reading->request->conversation.effort;
     for (size_t i = 0; i < SL_COUNT(levels); i++) {
         if (!sl_field_is(field, levels[i].name)) continue;
-        if (*effort != SL_EFFORT_DEFAULT && *effort != levels[i].effort)
-            return contradiction(field, error);
         *effort = levels[i].effort;
-        return SLUICE_OK;
+        return true;
     }
-    return sl_field_invalid(field, error, "must be none, minimal, low, medium, high, xhigh or max");
+    return false;
+}
+
+static sluice_status read_effort(sl_reading *reading, const sl_field *field, sluice_error *error) {
+    if (sl_field_is(field, "none")) return set_switch(reading, field, false, error);
+    sl_effort *effort = &reading->request->conversation.effort, earlier = *effort;
+    if (!sl_effort_named(field, effort))
+        return sl_field_invalid(field, error,
+                                "must be none, minimal, low, medium, high, xhigh or max");
+    return earlier == SL_EFFORT_DEFAULT || earlier == *effort ? SLUICE_OK
+                                                              : contradiction(field, error);
 }
 
 static sluice_status read_budget(sl_reading *reading, const sl_field *field, sluice_error *error) {
