@@ -1,6 +1,7 @@
 #include "server/counting.h"
 
 #include "server/errand.h"
+#include "server/prepare.h"
 
 #include <stdlib.h>
 
@@ -16,16 +17,18 @@ typedef struct {
 
 static sluice_status work(void *user, json_t *body, sluice_error *error) {
     counting *self = user;
-    const sl_served *served = &self->errand.call.site->served;
     const sl_translator *translator = self->route->translator;
+    sl_served served = self->errand.call.site->served;
+    served.context = MAX_COUNTED_TOKENS;
     sl_request request = {0};
-    sl_prompt prompt = {0};
-    sluice_status status = translator->read(self->state, served, body, &request, error);
-    request.conversation.context = MAX_COUNTED_TOKENS;
+    sl_job job = {0};
+    sl_reply_parser *parser = NULL;
+    sluice_status status = translator->read(self->state, &served, body, &request, error);
     if (status == SLUICE_OK)
-        status = sl_chat_render(&served->checkpoint->chat, &request.conversation, &prompt, error);
-    self->tokens = prompt.tokens.count;
-    sl_prompt_free(&prompt);
+        status = sl_prepare(&served, &request, NULL, NULL, &job, &parser, error);
+    self->tokens = job.prompt.count;
+    sl_reply_parser_close(parser);
+    sl_job_free(&job);
     translator->release_request(self->state);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include "server/call.h"
 
-/* Takes over the call. The route has `describe_count`, and its requests are conversations. */
+/* Takes over the call. The route has `describe_count`. */
 void sl_counting_start(sl_call *call, const sl_route *route);
 
 #endif
