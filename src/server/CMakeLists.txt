@@ -6,5 +6,6 @@ add_library(sluice_server STATIC
   metrics.c port.c prepare.c record.c routes.c runner.c server.c site.c tokenize.c workers.c)
 target_link_libraries(sluice_server PUBLIC sluice PkgConfig::event Threads::Threads)
 
+add_subdirectory(anthropic)
 add_subdirectory(openai)
 add_subdirectory(page)

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 
 /* The first is for a client that shows no sign of another. */
-static const sl_dialect *const DIALECTS[] = {&sl_openai_dialect};
+static const sl_dialect *const DIALECTS[] = {&sl_openai_dialect, &sl_anthropic_dialect};
 
 static const struct {
     enum evhttp_cmd_type code;
