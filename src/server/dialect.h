@@ -55,10 +55,6 @@ typedef struct {
     int reasoning_budget; /* tokens, after which the thinking block is closed for the model */
     bool ignore_end;
 
-    /* NULL, or the conversation's tools and further ones that its messages introduce. Those are
-     * not shown at the head of the prompt, where they would cost the whole cache. */
-    const json_t *all_tools;
-
     /* A tool's own strictness is "strict": true in its function. */
     sl_reply_format format;
     bool ignore_calls;   /* the prompt shows the tools, but nothing in the reply is a call */

@@ -1,8 +1,7 @@
 #include "server/prepare.h"
 
 const json_t *sl_callable_tools(const sl_request *request) {
-    if (request->ignore_calls) return NULL;
-    return request->all_tools ? request->all_tools : request->conversation.tools;
+    return request->ignore_calls ? NULL : request->conversation.tools;
 }
 
 /* Those inside `json`, at any depth. */
@@ -73,7 +72,6 @@ sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_
         .context = context,
     };
     SL_TRY(check_tool_values(request->conversation.tools, error));
-    SL_TRY(check_tool_values(request->all_tools, error));
     SL_TRY(take_settings(request, job, error));
     SL_TRY(make_prompt(served, request, job, &options.opening, error));
     if (!job->prompt.count) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the prompt is empty");
