@@ -156,6 +156,9 @@ typedef struct {
 
     /* Frees what the state holds, also after a `read` that failed or never ran. */
     void (*release)(void *state);
+
+    /* NULL, or what appends to a silent stream in place of the dialect's `keep_alive`. */
+    void (*keep_alive)(void *state, sl_buffer *out);
 } sl_translator;
 
 /* A POST with a translator, or else a GET that `answer` serves (NULL when out of memory). A path

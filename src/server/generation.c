@@ -87,7 +87,10 @@ static void on_silence(evutil_socket_t none, short what, void *user) {
     (void)what;
     generation *self = user;
     if (!self->errand.call.request) return;
-    sl_buffer_append_text(&self->out, self->errand.call.dialect->keep_alive);
+    if (self->translator->keep_alive)
+        self->translator->keep_alive(self->state, &self->out);
+    else
+        sl_buffer_append_text(&self->out, self->errand.call.dialect->keep_alive);
     flush(self);
 }
 

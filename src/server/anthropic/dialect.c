@@ -60,7 +60,7 @@ static json_t *list_models(const sl_served *served, const char *rest) {
 }
 
 static const sl_translator MESSAGE = {sizeof(exchange), read_message, release_request, write_event,
-                                      release};
+                                      .release = release};
 static const sl_translator COUNT = {sizeof(exchange), read_count, release_request,
                                     .release = release};
 

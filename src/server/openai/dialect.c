@@ -55,9 +55,9 @@ static json_t *list_models(const sl_served *served, const char *rest) {
 }
 
 static const sl_translator CHAT = {sizeof(exchange), read_chat, release_request, write_event,
-                                   release};
+                                   .release = release};
 static const sl_translator COMPLETION = {sizeof(exchange), read_completion, release_request,
-                                         write_event, release};
+                                         write_event, .release = release};
 
 static const sl_route ROUTES[] = {
     {"/v1/chat/completions", .translator = &CHAT},
