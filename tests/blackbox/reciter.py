@@ -32,6 +32,12 @@ LATCHED = CURRENT + STATES  # the last cue or piece
 SATURATED = 10  # times a normalized channel, this drives a sigmoid to 0 or 1
 
 
+def call(name, **arguments):
+    """The tokens of a tool call, for a script."""
+    elements = [f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items()]
+    return ["<tool_call>", f"\n<function={name}>\n", *elements, "</function>\n", "</tool_call>"]
+
+
 def write_reciter(path, scripts, context):
     """`scripts` maps a cue, which is one ASCII character, to the tokens of a reply.
 

@@ -6,17 +6,12 @@ import json
 import pytest
 
 from openai_support import official_client
-from reciter import write_reciter
+from reciter import call, write_reciter
 from serving import serve
 
 CONTEXT = 4096
 THOUGHT = ["I ", "should ", "ask", ".\n", "</think>", "\n\n"]
 CODE = ' if a < b:\n\tprint("\\n\x01")\n'
-
-
-def call(name, **arguments):
-    elements = [f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items()]
-    return ["<tool_call>", f"\n<function={name}>\n", *elements, "</function>\n", "</tool_call>"]
 
 
 SCRIPTS = {
