@@ -66,7 +66,8 @@ typedef struct {
     int context;        /* most tokens in a sequence; 0 takes up to 32,768, as memory allows */
     int sequences;      /* open at once; 0 is 1. Between them they hold `context` tokens */
 
-    /* Called only during sluice_open, with `user`. Either may be NULL. */
+    /* Called with `user`, and only while opening, except that a scheduler with a `cache_dir` also
+     * logs that folder's faults as it steps and closes. Either may be NULL. */
     void (*log)(void *user, const char *line);               /* the memory plan, and warnings */
     bool (*progress)(void *user, size_t done, size_t total); /* bytes loaded; false cancels */
     void *user;
@@ -93,6 +94,11 @@ typedef struct {
      * DFlash if it is given, or else MTP if the model has it, and lookup besides. */
     const char *drafter;
     const char *draft_model; /* the path of a DFlash model that was made for this one, or NULL */
+
+    /* For a scheduler only: a folder where the prefix cache outlasts it, or NULL. The folder is
+     * made if need be; it must be this user's, not writable by others, and not in use. */
+    const char *cache_dir;
+    int64_t cache_bytes; /* the most that its files may take; 0 is 16 GiB */
 } sluice_options;
 
 /* Loads a GGUF file (or the first of a split set) or a Hugging Face folder. All device memory is
@@ -217,7 +223,8 @@ typedef struct sluice_scheduler sluice_scheduler;
 SLUICE_API sluice_status sluice_scheduler_open(const char *path, const sluice_options *options,
                                                sluice_scheduler **scheduler, sluice_error *error);
 
-/* Cancels the requests that are left. NULL is allowed. */
+/* Cancels the requests that are left, and writes to the `cache_dir` for up to 10 seconds. NULL is
+ * allowed. */
 SLUICE_API void sluice_scheduler_close(sluice_scheduler *scheduler);
 
 /* For sluice_context, sluice_tokenize and sluice_default_sampling. It opens no sequences, and
@@ -243,6 +250,9 @@ SLUICE_API sluice_status sluice_scheduler_cancel(sluice_scheduler *scheduler, ui
 
 /* How many requests have yet to end, running or waiting. */
 SLUICE_API int sluice_scheduler_pending(const sluice_scheduler *scheduler);
+
+/* Whether a step has work to do: requests, or the prompts of ended ones to write to `cache_dir`. */
+SLUICE_API bool sluice_scheduler_busy(const sluice_scheduler *scheduler);
 
 /* Draws one or more tokens for each reply in progress, and reads a part of the waiting prompts. A
  * request's own failure goes only to its receiver; the device's also ends the step. */

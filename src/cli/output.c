@@ -13,7 +13,8 @@ enum { NOT_SHOWN = -1, JSON_DIGITS = 9 };
 static int percent_shown = NOT_SHOWN;
 
 void sl_hide_progress(void) {
-    if (percent_shown != NOT_SHOWN) (void)fputs("\r\033[K", stderr);
+    if (percent_shown == NOT_SHOWN) return;
+    (void)fputs("\r\033[K", stderr);
     percent_shown = NOT_SHOWN;
 }
 
@@ -32,9 +33,11 @@ void sl_notice(const char *format, ...) {
     sl_hide_progress();
     va_list arguments;
     va_start(arguments, format);
+    flockfile(stderr); /* a server logs from two threads */
     (void)vfprintf(stderr, format, arguments);
-    va_end(arguments);
     (void)fputc('\n', stderr);
+    funlockfile(stderr);
+    va_end(arguments);
 }
 
 sluice_status sl_flush(sluice_error *error) {

@@ -19,8 +19,9 @@ static const char KEY_VARIABLE[] = "SLUICE_API_KEY";
 static struct {
     sl_server_options server;
     sl_texts keys, origins, hosts;
-    const char *key_file;
+    const char *key_file, *cache_dir;
     int parallel, pool_tokens, thinking;
+    size_t cache_bytes;
     size_t snapshot_bytes; /* SIZE_MAX unless it is given */
 } settings = {.snapshot_bytes = SIZE_MAX,
               .server = {.host = "127.0.0.1",
@@ -48,6 +49,10 @@ static const sl_option OPTIONS[] = {
      SL_OPT_COUNT, 1, &settings.pool_tokens},
     {0, "snapshot-memory", "SIZE", "for the prefix cache's GDN states (default: by memory)",
      SL_OPT_SIZE, 0, &settings.snapshot_bytes},
+    {0, "cache-dir", "DIR", "keep the prefix cache in this folder, across restarts", SL_OPT_TEXT, 0,
+     &settings.cache_dir},
+    {0, "cache-size", "SIZE", "the most that its files may take (default: 16G)", SL_OPT_SIZE, 1,
+     &settings.cache_bytes},
     {0, "api-key", "KEY", "require this key; may be repeated", SL_OPT_TEXTS, 0, &settings.keys},
     {0, "api-key-file", "FILE", "the same, with a key on each line", SL_OPT_TEXT, 0,
      &settings.key_file},
@@ -82,6 +87,8 @@ static sluice_status serve_engine(sluice_engine *engine, const sl_common *common
     sluice_options options = sl_with_notices(&common->engine);
     options.sequences = settings.parallel;
     options.pool_tokens = settings.pool_tokens;
+    options.cache_dir = settings.cache_dir;
+    options.cache_bytes = (int64_t)settings.cache_bytes;
     if (settings.snapshot_bytes != SIZE_MAX) /* the library's "none" is negative */
         options.snapshot_bytes = settings.snapshot_bytes ? (int64_t)settings.snapshot_bytes : -1;
     SL_TRY(sl_engine_load_shared(engine, &options, error));

@@ -64,13 +64,16 @@ static sl_miss miss_of(const sl_match *match) {
     return match->matched - match->cached > SL_PAGE_TOKENS ? SL_MISS_NO_STATE : SL_MISS_NONE;
 }
 
-static void announce(sl_scheduler *scheduler, sl_task *task, const sl_match *match) {
+static void announce(sl_scheduler *scheduler, sl_task *task, const sl_match *match, int from_disk) {
     task->started = true;
     task->cached_tokens = match->cached;
+    task->parted_pages = match->diverged ? match->matched / SL_PAGE_TOKENS : 0;
+    scheduler->counts.disk_tokens += (uint64_t)from_disk;
     scheduler->counts.prompt_tokens += (uint64_t)task->prompt_count;
     scheduler->counts.cached_tokens += (uint64_t)match->cached;
     sl_reuse reuse = {.prompt_tokens = task->prompt_count,
                       .cached = match->cached,
+                      .from_disk = from_disk,
                       .matched = match->matched,
                       .miss = miss_of(match)};
     const sl_tokens *boundaries = &task->job.boundaries;
@@ -81,7 +84,8 @@ static void announce(sl_scheduler *scheduler, sl_task *task, const sl_match *mat
 }
 
 sl_phrase sl_reuse_phrase(const sl_reuse *reuse) {
-    char why[96] = "", turn[32] = "";
+    char why[96] = "", turn[32] = "", disk[32] = "";
+    if (reuse->from_disk) (void)snprintf(disk, sizeof disk, " (%d from disk)", reuse->from_disk);
     if (reuse->turn) (void)snprintf(turn, sizeof turn, ", in turn %d", reuse->turn);
     if (reuse->miss == SL_MISS_UNKNOWN)
         (void)snprintf(why, sizeof why, "; no cached prompt begins alike");
@@ -90,11 +94,22 @@ sl_phrase sl_reuse_phrase(const sl_reuse *reuse) {
     else if (reuse->miss == SL_MISS_NO_STATE)
         (void)snprintf(why, sizeof why, "; %d matched", reuse->matched);
     sl_phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "%d of %d tokens cached%s%s", reuse->cached,
-                   reuse->prompt_tokens, why,
+    (void)snprintf(phrase.text, sizeof phrase.text, "%d of %d tokens cached%s%s%s", reuse->cached,
+                   reuse->prompt_tokens, disk, why,
                    reuse->matched - reuse->cached > SL_PAGE_TOKENS ? ", with no nearer snapshot"
                                                                    : "");
     return phrase;
+}
+
+sluice_status sl_resume(sl_scheduler *scheduler, sl_task *task, const sl_match *match,
+                        int from_disk, sluice_error *error) {
+    task->position = match->cached;
+    task->saved_pages = task->holding.shared;
+    /* Where two prompts have parted, a third is likely to. */
+    task->chances[SL_MIN(match->matched / SL_PAGE_TOKENS, sl_task_cacheable(task))] = SL_LIKELY;
+    if (!task->started) announce(scheduler, task, match, from_disk);
+    if (match->snapshot == SL_NONE) return SLUICE_OK;
+    return sl_model_restore(scheduler->engine->model, task->slot, match->snapshot, error);
 }
 
 static sluice_status start(sl_scheduler *scheduler, sl_task *task, const sl_match *match,
@@ -102,13 +117,9 @@ static sluice_status start(sl_scheduler *scheduler, sl_task *task, const sl_matc
     sl_task_seat(scheduler, task);
     sl_cache_take(scheduler->cache, match, &task->holding);
     (void)sl_cache_cover(scheduler->cache, &task->holding, sl_task_length(task)); /* has_room */
+    if (!sl_fetch_begin(scheduler, task, match)) return sl_resume(scheduler, task, match, 0, error);
     task->position = match->cached;
-    task->saved_pages = task->holding.shared;
-    /* Where two prompts have parted, a third is likely to. */
-    task->chances[SL_MIN(match->matched / SL_PAGE_TOKENS, sl_task_cacheable(task))] = SL_LIKELY;
-    if (!task->started) announce(scheduler, task, match);
-    if (match->snapshot == SL_NONE) return SLUICE_OK;
-    return sl_model_restore(scheduler->engine->model, task->slot, match->snapshot, error);
+    return SLUICE_OK;
 }
 
 sluice_status sl_admit(sl_scheduler *scheduler, sluice_error *error) {

@@ -234,6 +234,24 @@ sl_match sl_cache_find(const sl_cache *cache, const int32_t *prompt, int count) 
     return match;
 }
 
+int sl_cache_child(const sl_cache *cache, int page, const int32_t *tokens) {
+    return child_with(cache, page == SL_NONE ? cache->root : page, tokens);
+}
+
+int sl_cache_follow(const sl_cache *cache, const int32_t *prompt, int pages, int *last) {
+    *last = SL_NONE;
+    for (int found = 0; found < pages; found++) {
+        int child = sl_cache_child(cache, *last, prompt + (size_t)found * SL_PAGE_TOKENS);
+        if (child == SL_NONE) return found;
+        *last = child;
+    }
+    return pages;
+}
+
+int sl_cache_snapshot(const sl_cache *cache, int page) {
+    return cache->nodes[page].snapshot;
+}
+
 void sl_cache_take(sl_cache *cache, const sl_match *match, sl_holding *holding) {
     cache->now++;
     holding->list.count = holding->shared = match->cached / SL_PAGE_TOKENS;

@@ -35,6 +35,13 @@ void sl_cache_close(sl_cache *cache);
 
 sl_match sl_cache_find(const sl_cache *cache, const int32_t *prompt, int count);
 
+/* These three look into the tree without holding anything. The first gives the page with `tokens`
+ * that follows `page`, or that comes first if that is SL_NONE. The second gives how many of a
+ * prompt's first `pages` are there, and the last of those. */
+int sl_cache_child(const sl_cache *cache, int page, const int32_t *tokens);
+int sl_cache_follow(const sl_cache *cache, const int32_t *prompt, int pages, int *last);
+int sl_cache_snapshot(const sl_cache *cache, int page);
+
 /* Gives an empty holding the match's pages. Each call makes everything else one step older. */
 void sl_cache_take(sl_cache *cache, const sl_match *match, sl_holding *holding);
 

@@ -3,6 +3,7 @@
 #include "engine/request.h"
 #include "engine/sized.h"
 #include "engine/speculation/speculator.h"
+#include "engine/store/store.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,6 +105,7 @@ sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *option
     sl_target *target = &engine->target;
     SL_TRY(sl_target_choose(options, shape, target, error));
     SL_TRY(sl_engine_plan(engine, options, demand, error));
+    SL_TRY(sl_store_open(engine, options, &engine->store, error));
     char line[sizeof target->info.name + sizeof ": " + sizeof(sl_phrase)];
     (void)snprintf(line, sizeof line, "%s: %s", target->info.name,
                    sl_plan_phrase(&engine->plan).text);
@@ -114,6 +116,7 @@ sluice_status sl_engine_load(sluice_engine *engine, const sluice_options *option
     else
         SL_TRY(sl_page_pool_init(&engine->pages, limits->pages, error));
     SL_TRY(load_what_can_run(engine, options, error));
+    if (engine->store) SL_TRY(sl_store_start(engine->store, engine, error));
     return sl_speculator_open(engine, error);
 }
 
@@ -143,6 +146,7 @@ sluice_status sluice_open(const char *path, const sluice_options *options, sluic
 void sluice_close(sluice_engine *engine) {
     if (!engine) return;
     for (int slot = 0; slot < SL_MAX_SLOTS; slot++) sluice_sequence_close(engine->slots[slot]);
+    sl_store_close(engine->store);
     free(engine->speculator);
     sl_model_free(engine->model);
     sl_page_pool_free(&engine->pages);

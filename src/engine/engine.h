@@ -9,6 +9,7 @@
 #include "model/model.h"
 
 typedef struct sl_speculator sl_speculator;
+typedef struct sl_store sl_store;
 
 struct sluice_engine {
     sl_checkpoint checkpoint;
@@ -17,6 +18,7 @@ struct sluice_engine {
     sl_drafting drafting; /* chosen with the plan */
     sl_model *model;
     sl_speculator *speculator; /* NULL when speculation is off */
+    sl_store *store;           /* NULL without a cache folder */
     bool is_shared;            /* a scheduler has its slots and pages, so it opens no sequences */
     sl_page_pool pages;
     sluice_sequence *slots[SL_MAX_SLOTS];     /* NULL where free */

@@ -20,9 +20,10 @@ static int by_least_unread(const void *a, const void *b) {
 
 static int line_up(const sl_scheduler *scheduler, sl_task **line) {
     int count = 0;
-    for (int i = 0; i < scheduler->running.count; i++)
-        if (sl_task_is_reading(scheduler->running.items[i]))
-            line[count++] = scheduler->running.items[i];
+    for (int i = 0; i < scheduler->running.count; i++) {
+        sl_task *task = scheduler->running.items[i];
+        if (sl_task_is_reading(task) && !sl_task_is_fetching(task)) line[count++] = task;
+    }
     int ahead = count && line[0]->passed_over >= PATIENCE;
     qsort(line + ahead, (size_t)(count - ahead), sizeof(sl_task *), by_least_unread);
     return count;

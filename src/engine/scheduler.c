@@ -8,6 +8,11 @@
 /* A CPU reads so few rows in 80 ms that they would not repay a pass over the weights. */
 static const double GPU_STALL_SECONDS = 0.08, CPU_STALL_SECONDS = 0.25;
 
+/* Copies to and from the cache folder take this share of a stall, and one piece more. */
+static const double COPYING_SHARE = 1.0 / 8;
+/* The longest that a step waits for the disk, and so that a new job waits for such a step. */
+static const double DISK_WAIT_SECONDS = 0.002;
+
 enum { MAX_QUEUE = 1 << 20 };
 
 static const sluice_error CANCELLED = {SLUICE_ERR_CANCELLED, "the request was cancelled"};
@@ -65,10 +70,27 @@ static void fail_all(sl_scheduler *scheduler, const sl_task_list *list,
     while (list->count) sl_task_fail(scheduler, list->items[0], failure);
 }
 
+static sluice_status copy_some(sl_scheduler *scheduler, sluice_error *error) {
+    if (!scheduler->engine->store) return SLUICE_OK;
+    double deadline = scheduler->options.clock() + COPYING_SHARE * scheduler->options.stall_seconds;
+    SL_TRY(sl_fetch_some(scheduler, deadline, error));
+    return sl_save_some(scheduler, deadline, error);
+}
+
+static void flush(sl_scheduler *scheduler) {
+    sl_store *store = scheduler->engine->store;
+    double deadline = sl_now() + SL_FLUSH_SECONDS;
+    while (sl_store_busy(store) && sl_now() < deadline && copy_some(scheduler, NULL) == SLUICE_OK)
+        sl_courier_wait(store->courier, DISK_WAIT_SECONDS);
+    int unsaved = sl_store_count(store).unsaved;
+    if (unsaved) sl_store_warn(store, "closing with %d prompts unsaved", unsaved);
+}
+
 void sl_scheduler_close(sl_scheduler *scheduler) {
     if (!scheduler) return;
     fail_all(scheduler, &scheduler->running, &CANCELLED);
     fail_all(scheduler, &scheduler->waiting, &CANCELLED);
+    if (scheduler->cache) flush(scheduler);
     sl_cache_close(scheduler->cache);
     sl_buffer_free(&scheduler->text);
     free(scheduler->saves);
@@ -118,28 +140,35 @@ void sl_scheduler_cancel(sl_scheduler *scheduler, uint64_t ticket) {
 }
 
 bool sl_scheduler_busy(const sl_scheduler *scheduler) {
-    return scheduler->running.count || scheduler->waiting.count;
+    return scheduler->running.count || scheduler->waiting.count ||
+           sl_store_busy(scheduler->engine->store);
 }
 
-static int count_reading(const sl_scheduler *scheduler) {
+static int count_running(const sl_scheduler *scheduler, bool (*is)(const sl_task *)) {
     int count = 0;
-    for (int i = 0; i < scheduler->running.count; i++)
-        count += sl_task_is_reading(scheduler->running.items[i]);
+    for (int i = 0; i < scheduler->running.count; i++) count += is(scheduler->running.items[i]);
     return count;
 }
 
 static sluice_status step(sl_scheduler *scheduler, sluice_error *error) {
     double start = scheduler->options.clock(), stall = scheduler->options.stall_seconds;
+    SL_TRY(copy_some(scheduler, error));
+    double copied = scheduler->options.clock();
+    bool computes = scheduler->running.count > count_running(scheduler, sl_task_is_fetching);
     sl_make_room(scheduler);
     SL_TRY(sl_decode(scheduler, error));
-    double decoding = scheduler->options.clock() - start;
-    scheduler->counts.decode_seconds += decoding;
+    double decoded = scheduler->options.clock();
+    scheduler->counts.decode_seconds += decoded - copied;
 
     SL_TRY(sl_admit(scheduler, error));
-    int reading = count_reading(scheduler);
-    if (!reading) return SLUICE_OK;
-    return sl_read_prompts(scheduler, reading < scheduler->running.count,
-                           SL_MAX(stall - decoding, stall / 2), error);
+    int reading = count_running(scheduler, sl_task_is_reading) -
+                  count_running(scheduler, sl_task_is_fetching);
+    if (reading)
+        return sl_read_prompts(scheduler, reading < scheduler->running.count,
+                               SL_MAX(stall - (decoded - start), stall / 2), error);
+    if (!computes && scheduler->engine->store)
+        sl_courier_wait(scheduler->engine->store->courier, DISK_WAIT_SECONDS);
+    return SLUICE_OK;
 }
 
 sluice_status sl_scheduler_step(sl_scheduler *scheduler, sluice_error *error) {
@@ -156,7 +185,7 @@ sl_scheduler_counts sl_scheduler_count(const sl_scheduler *scheduler) {
     sl_cache_counts cache = sl_cache_count(scheduler->cache);
     sl_scheduler_counts counts = scheduler->counts;
     counts.waiting = scheduler->waiting.count;
-    counts.reading = count_reading(scheduler);
+    counts.reading = count_running(scheduler, sl_task_is_reading);
     counts.generating = scheduler->running.count - counts.reading;
     counts.slots = limits->slots;
     for (int slot = 0; slot < limits->slots; slot++)
@@ -166,6 +195,7 @@ sl_scheduler_counts sl_scheduler_count(const sl_scheduler *scheduler) {
     counts.cached_pages = cache.idle_pages;
     counts.snapshots = limits->snapshots;
     counts.used_snapshots = cache.used_snapshots;
+    counts.store = sl_store_count(scheduler->engine->store);
     counts.evicted_pages = cache.evicted_pages;
     counts.evicted_snapshots = cache.evicted_snapshots;
     memcpy(counts.drafts, scheduler->engine->drafts, sizeof counts.drafts);

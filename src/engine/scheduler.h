@@ -10,8 +10,9 @@
 #include "engine/engine.h"
 #include "engine/logprobs.h"
 #include "engine/request.h"
+#include "engine/store/counts.h"
 
-enum { SL_DEFAULT_QUEUE = 1024 }; /* sluice.h states it too */
+enum { SL_DEFAULT_QUEUE = 1024, SL_FLUSH_SECONDS = 10 }; /* sluice.h states them too */
 
 typedef struct sl_scheduler sl_scheduler;
 
@@ -32,9 +33,10 @@ typedef enum {
 
 typedef struct {
     int prompt_tokens;
-    int cached;  /* tokens that need not be read */
-    int matched; /* tokens in common with the nearest cached prompt */
-    int turn;    /* of the rendered chat, from 1, that `matched` falls in; 0 without boundaries */
+    int cached;    /* tokens that need not be read */
+    int from_disk; /* those of them that only the cache folder could spare */
+    int matched;   /* tokens in common with the nearest cached prompt */
+    int turn;      /* of the rendered chat, from 1, that `matched` falls in; 0 without boundaries */
     sl_miss miss;
 } sl_reuse;
 
@@ -77,7 +79,7 @@ typedef struct {
 sluice_status sl_scheduler_open(sluice_engine *engine, const sl_scheduler_options *options,
                                 sl_scheduler **scheduler, sluice_error *error);
 
-/* Cancels the jobs that are left. NULL is allowed. */
+/* Cancels the jobs that are left, and saves what it can in SL_FLUSH_SECONDS. NULL is allowed. */
 void sl_scheduler_close(sl_scheduler *scheduler);
 
 /* Takes over `*job` and zeroes it, even on failure. `*ticket` is never 0 and never used again.
@@ -89,7 +91,8 @@ sluice_status sl_scheduler_submit(sl_scheduler *scheduler, sl_job *job, const sl
 /* Ends the job at once; what it has read stays cached. A job that has ended is passed over. */
 void sl_scheduler_cancel(sl_scheduler *scheduler, uint64_t ticket);
 
-/* Whether any job is left. A step then always makes progress, so it never needs a pause. */
+/* Whether any job or work on the cache folder is left. A step then makes progress or waits a moment
+ * for the disk, so it never needs a pause. */
 bool sl_scheduler_busy(const sl_scheduler *scheduler);
 
 /* Draws one or more tokens for every reply in progress, then reads one pass of prompts. A job's own
@@ -104,12 +107,14 @@ typedef struct {
     int pages, free_pages; /* of SL_PAGE_TOKENS; the rest are cached or held by jobs */
     int cached_pages;      /* held by the cache alone: when idle, all that are not free */
     int snapshots, used_snapshots;
+    sl_store_counts store; /* zero without a cache folder */
 
     /* Since the start. */
     uint64_t steps;
     uint64_t finished, cancelled, failed, refused; /* jobs */
     uint64_t set_aside;                            /* times that a job gave up its pages */
     uint64_t prompt_tokens, cached_tokens;         /* of the jobs that have started */
+    uint64_t disk_tokens;                          /* the sum of their `from_disk` */
     uint64_t read_tokens, reply_tokens, replayed_tokens;
     uint64_t evicted_pages, evicted_snapshots;
     sl_draft_counts drafts[SL_DRAFT_SOURCES];

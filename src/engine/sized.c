@@ -12,7 +12,7 @@ enum { MAX_STRUCT_BYTES = 4096 };
     _Static_assert(offsetof(type, member) + sizeof((type){0}.member) == sizeof(type),              \
                    #type " must end with " #member ", and without padding")
 
-ENDS_WITH(sluice_options, draft_model);
+ENDS_WITH(sluice_options, cache_bytes);
 ENDS_WITH(sluice_sampling, seed);
 ENDS_WITH(sluice_message, content);
 ENDS_WITH(sluice_request, stop_count);

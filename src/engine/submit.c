@@ -127,6 +127,10 @@ int sluice_scheduler_pending(const sluice_scheduler *scheduler) {
     return counts.waiting + counts.reading + counts.generating;
 }
 
+bool sluice_scheduler_busy(const sluice_scheduler *scheduler) {
+    return scheduler && sl_scheduler_busy(scheduler->inner);
+}
+
 sluice_status sluice_scheduler_step(sluice_scheduler *scheduler, sluice_error *error) {
     SL_TRY(check_call(scheduler, error));
     return sl_scheduler_step(scheduler->inner, error);

@@ -87,6 +87,7 @@ static void vacate(sl_scheduler *scheduler, sl_task *task) {
     sl_cache_release(scheduler->cache, &task->holding);
     scheduler->slot_is_taken[task->slot] = false;
     task->slot = SL_NONE;
+    task->fetch = (sl_fetch){0};
     erase(&scheduler->running, task);
 }
 
@@ -96,6 +97,7 @@ void sl_task_unseat(sl_scheduler *scheduler, sl_task *task) {
 }
 
 static void end(sl_scheduler *scheduler, sl_task *task, sl_outcome *outcome) {
+    sl_save_later(scheduler, task);
     if (task->slot == SL_NONE)
         erase(&scheduler->waiting, task);
     else

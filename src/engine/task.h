@@ -1,6 +1,6 @@
 /* The inside of a scheduler. A task is a job from its submission to its end: admission.c gives it
  * a slot and pages, reading.c reads its prompt, decoding.c steps it on, and drawing.c hands out its
- * tokens. */
+ * tokens. With a cache folder, store/ fetches the start of its prompt first, and saves it last. */
 #ifndef SL_ENGINE_TASK_H
 #define SL_ENGINE_TASK_H
 
@@ -9,9 +9,19 @@
 #include "engine/reasoning.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/speculator.h"
+#include "engine/store/store.h"
 
 /* Unlikely places for a snapshot lead up to a likely one, from at most this many pages before. */
 enum { SL_LONGEST_LEAD = 16 };
+
+/* The start of a prompt, on its way from the cache folder. */
+typedef struct {
+    uint64_t serial; /* 0 unless it is under way */
+    int pages;       /* that it will go on from */
+    sl_place place;  /* the pages before it are in memory or have been asked for */
+    bool all_asked;
+    sl_match match; /* what memory had */
+} sl_fetch;
 
 typedef struct {
     uint64_t ticket; /* rises with the time of submission */
@@ -20,6 +30,7 @@ typedef struct {
     int prompt_count;
     bool started;
     int cached_tokens; /* when it first started */
+    int parted_pages;  /* where it then left a cached prompt, or 0 */
     int drawn;
 
     /* While it waits: it shares `shared_pages` with a prompt that is being read. */
@@ -29,6 +40,7 @@ typedef struct {
     /* While it runs. A task that was set aside starts again from what the cache still has. */
     int slot; /* or SL_NONE */
     sl_holding holding;
+    sl_fetch fetch;
     int position;        /* the tokens before it have been through the model */
     bool history_is_set; /* the slot's penalties know the tokens up to the next draw */
 
@@ -86,6 +98,10 @@ static inline bool sl_task_is_reading(const sl_task *task) {
     return task->position < task->prompt_count;
 }
 
+static inline bool sl_task_is_fetching(const sl_task *task) {
+    return task->fetch.serial != 0;
+}
+
 /* The pages of the prompt that can be cached: all but the one with its last token. */
 static inline int sl_task_cacheable(const sl_task *task) {
     return (task->prompt_count - 1) / SL_PAGE_TOKENS;
@@ -107,8 +123,22 @@ void sl_task_fail(sl_scheduler *scheduler, sl_task *task, const sluice_error *fa
 
 /* Starts waiting tasks, in order, while there are slots and pages for them. */
 sluice_status sl_admit(sl_scheduler *scheduler, sluice_error *error);
+/* Lets a seated task go on from the match, whose pages it holds. The cache folder has spared it
+ * `from_disk` of those tokens. */
+sluice_status sl_resume(sl_scheduler *scheduler, sl_task *task, const sl_match *match,
+                        int from_disk, sluice_error *error);
 /* Gives each running task a page for its next token, at the cost of the youngest if need be. */
 void sl_make_room(sl_scheduler *scheduler);
+
+/* store/fetching.c and store/saving.c. No copy begins after the `deadline`. */
+
+/* Whether the cache folder has more of a newly seated task's prompt than the match. If so, the task
+ * fetches that, and is resumed when it has come. */
+bool sl_fetch_begin(sl_scheduler *scheduler, sl_task *task, const sl_match *match);
+sluice_status sl_fetch_some(sl_scheduler *scheduler, double deadline, sluice_error *error);
+/* For a task that is about to end, and still holds its pages. */
+void sl_save_later(sl_scheduler *scheduler, const sl_task *task);
+sluice_status sl_save_some(sl_scheduler *scheduler, double deadline, sluice_error *error);
 
 /* reading.c */
 

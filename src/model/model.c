@@ -254,12 +254,36 @@ sluice_status sl_model_resume_reply(sl_model *model, int slot, const int32_t *to
     return model->backend->ops->set_seen(model->backend, slot, model->seen, error);
 }
 
+/* Checks that the part exists, and leaves the back end between passes. */
+static sluice_status reach_part(sl_model *model, sl_part_kind kind, int index,
+                                sluice_error *error) {
+    bool is_page = kind == SL_PART_PAGE;
+    if (index < 0 || index >= (is_page ? model->limits.pages : model->limits.snapshots))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no %s %d",
+                       is_page ? "page" : "snapshot", index);
+    return sl_settle(model, error);
+}
+
 sluice_status sl_model_restore(sl_model *model, int slot, int snapshot, sluice_error *error) {
     SL_TRY(check_slot(model, slot, error));
-    if (snapshot < 0 || snapshot >= model->limits.snapshots)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "there is no snapshot %d", snapshot);
-    SL_TRY(sl_settle(model, error));
+    SL_TRY(reach_part(model, SL_PART_SNAPSHOT, snapshot, error));
     return model->backend->ops->restore(model->backend, slot, snapshot, error);
+}
+
+size_t sl_model_part_bytes(const sl_model *model, sl_part_kind kind) {
+    return model->backend->ops->part_bytes(model->backend, kind);
+}
+
+sluice_status sl_model_export(sl_model *model, sl_part_kind kind, int index, void *to,
+                              sluice_error *error) {
+    SL_TRY(reach_part(model, kind, index, error));
+    return model->backend->ops->export_part(model->backend, kind, index, to, error);
+}
+
+sluice_status sl_model_import(sl_model *model, sl_part_kind kind, int index, const void *from,
+                              sluice_error *error) {
+    SL_TRY(reach_part(model, kind, index, error));
+    return model->backend->ops->import_part(model->backend, kind, index, from, error);
 }
 
 int sl_model_launches(const sl_model *model) {

@@ -96,6 +96,14 @@ sluice_status sl_model_resume_reply(sl_model *model, int slot, const int32_t *to
 /* Gives the slot the GDN state that a span saved. Its next span begins just after that token. */
 sluice_status sl_model_restore(sl_model *model, int slot, int snapshot, sluice_error *error);
 
+/* A page or a snapshot to and from host memory, as `sl_model_part_bytes` bytes. What is exported
+ * can be imported by any load of the same weights, drafter and KV type on such a device. */
+size_t sl_model_part_bytes(const sl_model *model, sl_part_kind kind);
+sluice_status sl_model_export(sl_model *model, sl_part_kind kind, int index, void *to,
+                              sluice_error *error);
+sluice_status sl_model_import(sl_model *model, sl_part_kind kind, int index, const void *from,
+                              sluice_error *error);
+
 /* Kernels that the latest decode launched; 0 on the CPU. */
 int sl_model_launches(const sl_model *model);
 

@@ -182,20 +182,6 @@ static sluice_status load_vector(sl_backend *backend, const float *values, int c
     return SLUICE_OK;
 }
 
-static sluice_status restore(sl_backend *backend, int slot, int snapshot, sluice_error *error) {
-    (void)error;
-    const sl_cpu *cpu = sl_cpu_of(backend);
-    const sl_limits *limits = &cpu->limits;
-    sl_pool_array arrays[SL_POOL_ARRAYS];
-    sl_list_pool(&cpu->shape, cpu->gdn_state, cpu->gdn_history, cpu->rings, arrays);
-    for (const sl_pool_array *array = arrays; array < arrays + SL_POOL_ARRAYS; array++)
-        for (int layer = 0; layer < array->layers; layer++)
-            memcpy(sl_pool_place(array, limits, layer, slot),
-                   sl_pool_place(array, limits, layer, limits->slots + snapshot),
-                   array->slot_values * sizeof(float));
-    return SLUICE_OK;
-}
-
 static sluice_status set_seen(sl_backend *backend, int slot, const uint32_t *seen,
                               sluice_error *error) {
     (void)error;
@@ -241,7 +227,10 @@ const sl_backend_ops sl_cpu_backend = {
     .read_logits = sl_cpu_read_logits,
     .read_routing = sl_cpu_read_routing,
     .settle = sl_cpu_settle,
-    .restore = restore,
+    .restore = sl_cpu_restore,
+    .part_bytes = sl_cpu_part_bytes,
+    .export_part = sl_cpu_export_part,
+    .import_part = sl_cpu_import_part,
     .set_seen = set_seen,
     .launches = launches,
 };

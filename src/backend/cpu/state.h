@@ -154,6 +154,14 @@ sluice_status sl_cpu_finish(sl_backend *backend, int32_t *tokens, sluice_error *
 sluice_status sl_cpu_read_logits(sl_backend *backend, int index, const float **logits,
                                  sluice_error *error);
 
+/* parts.c */
+sluice_status sl_cpu_restore(sl_backend *backend, int slot, int snapshot, sluice_error *error);
+size_t sl_cpu_part_bytes(const sl_backend *backend, sl_part_kind kind);
+sluice_status sl_cpu_export_part(sl_backend *backend, sl_part_kind kind, int index, void *to,
+                                 sluice_error *error);
+sluice_status sl_cpu_import_part(sl_backend *backend, sl_part_kind kind, int index,
+                                 const void *from, sluice_error *error);
+
 /* drafter.c */
 void sl_cpu_tap(sl_backend *backend, int index);
 void sl_cpu_pair(sl_backend *backend, const sl_vector *norm);
