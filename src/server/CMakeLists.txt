@@ -9,3 +9,4 @@ target_link_libraries(sluice_server PUBLIC sluice PkgConfig::event Threads::Thre
 add_subdirectory(anthropic)
 add_subdirectory(openai)
 add_subdirectory(page)
+add_subdirectory(responses)

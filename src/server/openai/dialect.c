@@ -4,6 +4,7 @@
 #include "server/openai/failure.h"
 #include "server/openai/reply.h"
 #include "server/openai/request.h"
+#include "server/responses/translator.h"
 
 typedef struct {
     sl_openai_extras extras;
@@ -62,6 +63,9 @@ static const sl_translator COMPLETION = {sizeof(exchange), read_completion, rele
 static const sl_route ROUTES[] = {
     {"/v1/chat/completions", .translator = &CHAT},
     {"/v1/completions", .translator = &COMPLETION},
+    {"/v1/responses", .translator = &sl_responses_translator},
+    {"/v1/responses/input_tokens", .translator = &sl_responses_translator,
+     .describe_count = sl_responses_describe_count},
     {"/v1/models", .answer = list_models},
     {"/v1/models/", .answer = describe_model},
     {0},
