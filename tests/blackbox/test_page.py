@@ -204,6 +204,18 @@ def test_stopping_cancels_the_request(page, server, means):
     assert page.texts(".answer")[-1] == "Hello there."
 
 
+def test_the_view_follows_a_reply_until_the_user_scrolls_up(page):
+    begin_endless_reply(page)
+    page.wait_for("$('main').scrollTop > 100")
+    page.call("Input.dispatchMouseEvent", type="mouseWheel", x=500, y=300, deltaX=0, deltaY=-1e6)
+    below = "$('main').scrollHeight - $('main').scrollTop - $('main').clientHeight"
+    page.wait_for(f"{below} > 50")
+    top, height = page.evaluate("[$('main').scrollTop, $('main').scrollHeight]")
+    page.wait_for(f"$('main').scrollHeight > {height + 100}")
+    assert page.evaluate("$('main').scrollTop") <= top
+    page.press("Escape")
+
+
 def test_a_phone_has_room_for_everything(page, server):
     page.visit(server.url, width=320, height=568, phone=True)
     page.click("#message")

@@ -64,16 +64,24 @@ function followTheEnd() {
   let lastTop = 0;
   scroller.addEventListener("scroll", () => {
     const { scrollTop, scrollHeight, clientHeight } = scroller;
-    if (scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS) following = true;
-    else if (scrollTop < lastTop) following = false;
+    const below = scrollHeight - scrollTop - clientHeight;
+    if (scrollTop < lastTop && below > 1) following = false;
+    if (scrollTop > lastTop && below < NEAR_END_PIXELS) following = true;
     lastTop = scrollTop;
   });
-  // So does opening the reasoning or an editor, which would otherwise be pushed out of sight.
+  // A fast reply could undo a turn of the wheel before that shows as scrolling.
+  const onWheel = (event) => {
+    if (event.deltaY < 0 && scroller.scrollTop > 0) following = false;
+  };
+  scroller.addEventListener("wheel", onWheel, { passive: true });
+  // Reasoning or an editor that is opened must not be pushed out of sight.
   scroller.addEventListener("click", (event) => {
     if (event.target.matches("summary, .edit") && !running) following = false;
   });
   new ResizeObserver(() => {
-    if (following) scroller.scrollTop = scroller.scrollHeight;
+    if (!following) return;
+    scroller.scrollTop = scroller.scrollHeight;
+    lastTop = scroller.scrollTop;
   }).observe(byId("exchanges"));
 }
 
