@@ -59,10 +59,9 @@ static const json_t *step_into(const json_t *json, sl_string step) {
                                : json_object_get(json, key);
 }
 
-/* What the schema's $ref points to; NULL unless that is inside the tool's own schema. */
-static const json_t *referred(const walk *w, const json_t *schema) {
+const json_t *sl_schema_referred(const json_t *root, const json_t *schema) {
     sl_string path = sl_string_of_json(json_object_get(schema, "$ref"));
-    const json_t *json = sl_take(&path, "#") ? w->root : NULL;
+    const json_t *json = sl_take(&path, "#") ? root : NULL;
     while (json && sl_take(&path, "/"))
         json = step_into(json, sl_take_bytes(&path, sl_before_first(path, "/").size));
     return path.size == 0 ? json : NULL;
@@ -119,7 +118,7 @@ static unsigned kinds_of(walk *w, const json_t *schema) {
     unsigned kinds = kind_named(type) & kinds_listed(type, kind_named) &
                      kind_of_value(json_object_get(schema, "const")) &
                      kinds_listed(json_object_get(schema, "enum"), kind_of_value);
-    kinds &= kinds_of(w, referred(w, schema));
+    kinds &= kinds_of(w, sl_schema_referred(w->root, schema));
     kinds &= kinds_of_union(w, json_object_get(schema, "anyOf"));
     kinds &= kinds_of_union(w, json_object_get(schema, "oneOf"));
     for (size_t i = 0; i < json_array_size(all) && w->visits < MAX_VISITS; i++)
@@ -134,7 +133,7 @@ static unsigned kinds_of_property(walk *w, const json_t *schema, sl_string name)
     const json_t *own =
         json_object_getn(json_object_get(schema, "properties"), name.data, name.size);
     if (own) return or_any(kinds_of(w, own));
-    unsigned kinds = kinds_of_property(w, referred(w, schema), name);
+    unsigned kinds = kinds_of_property(w, sl_schema_referred(w->root, schema), name);
     for (size_t c = 0; c < SL_COUNT(compositions); c++) {
         const json_t *parts = json_object_get(schema, compositions[c]);
         for (size_t i = 0; i < json_array_size(parts) && w->visits < MAX_VISITS; i++)

@@ -29,6 +29,9 @@ sluice_status sl_tools_check(const json_t *tools, sluice_error *error);
 /* The "function" of the tool with this name, or NULL. */
 const json_t *sl_tool_named(const json_t *tools, sl_string name);
 
+/* What a schema's $ref points to; NULL unless that is inside `root`. */
+const json_t *sl_schema_referred(const json_t *root, const json_t *schema);
+
 /* `function` may be NULL in these two. */
 bool sl_tool_declares(const json_t *function, sl_string parameter);
 /* What the schema lets a parameter be; SL_JSON_ANY where it does not say. */
