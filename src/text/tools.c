@@ -71,7 +71,7 @@ static bool visit(walk *w, const json_t *schema) {
     return schema && w->visits++ < MAX_VISITS;
 }
 
-static unsigned kind_named(const json_t *name) {
+unsigned sl_kind_named(const json_t *name) {
     static const struct {
         const char *name;
         unsigned kind;
@@ -84,7 +84,7 @@ static unsigned kind_named(const json_t *name) {
     return SL_JSON_ANY;
 }
 
-static unsigned kind_of_value(const json_t *value) {
+unsigned sl_kind_of_value(const json_t *value) {
     static const unsigned kinds[] = {
         [JSON_OBJECT] = SL_JSON_OBJECT, [JSON_ARRAY] = SL_JSON_ARRAY,
         [JSON_STRING] = SL_JSON_STRING, [JSON_INTEGER] = SL_JSON_NUMBER,
@@ -115,9 +115,9 @@ static unsigned kinds_of_union(walk *w, const json_t *branches) {
 static unsigned kinds_of(walk *w, const json_t *schema) {
     if (!visit(w, schema)) return SL_JSON_ANY;
     const json_t *type = json_object_get(schema, "type"), *all = json_object_get(schema, "allOf");
-    unsigned kinds = kind_named(type) & kinds_listed(type, kind_named) &
-                     kind_of_value(json_object_get(schema, "const")) &
-                     kinds_listed(json_object_get(schema, "enum"), kind_of_value);
+    unsigned kinds = sl_kind_named(type) & kinds_listed(type, sl_kind_named) &
+                     sl_kind_of_value(json_object_get(schema, "const")) &
+                     kinds_listed(json_object_get(schema, "enum"), sl_kind_of_value);
     kinds &= kinds_of(w, sl_schema_referred(w->root, schema));
     kinds &= kinds_of_union(w, json_object_get(schema, "anyOf"));
     kinds &= kinds_of_union(w, json_object_get(schema, "oneOf"));

@@ -21,6 +21,10 @@ enum {
     SL_JSON_ANY = 63
 };
 
+/* Of a name that "type" may give, and of a value. SL_JSON_ANY for any other name, and for NULL. */
+unsigned sl_kind_named(const json_t *name);
+unsigned sl_kind_of_value(const json_t *value);
+
 /* Whether a call in either form could spell this name. */
 bool sl_is_tool_name(sl_string name);
 /* Fails unless each tool has such a name. No schema is refused. */
