@@ -1,34 +1,10 @@
 /* Seeded properties of the OpenAI dialect, with no server around it. */
-#include "server/openai/field.h"
+#include "server/dialect_support.h"
 #include "server/openai/print.h"
 #include "server/openai/reply.h"
 #include "text/random_text.h"
 
 enum { ROUNDS = 3000, MOST_CALLS = 8, MOST_PIECES = 12 };
-
-static sl_checkpoint checkpoint;
-static const sl_served served = {.checkpoint = &checkpoint, .name = "mini"};
-
-static int open_model(void **state) {
-    (void)state;
-    return sl_checkpoint_open("models/sluice-mini.gguf", &checkpoint, NULL) != SLUICE_OK;
-}
-
-static int close_model(void **state) {
-    (void)state;
-    sl_checkpoint_close(&checkpoint);
-    return 0;
-}
-
-/* Reads JSON that is written with ' for ". */
-static json_t *parse(const char *text) {
-    sl_buffer quoted = {0};
-    sl_print_json(&quoted, text);
-    json_t *json = json_loads(quoted.data, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    assert_non_null(json);
-    sl_buffer_free(&quoted);
-    return json;
-}
 
 static const char CHAT[] =
     "{'model': 'm', 'stream': true, 'stream_options': {'include_usage': true}, 'seed': 3,"
@@ -46,9 +22,6 @@ static const char CHAT[] =
     "  {'role': 'tool', 'tool_call_id': '1', 'content': 'f'}]}";
 static const char COMPLETION[] =
     "{'prompt': [[1, 2, 3]], 'logprobs': 2, 'echo': false, 'stop': 'x', 'ignore_eos': true}";
-static const char JUNK[] =
-    "[null, true, false, 0, -1, 1, 0.5, 2147483648, -9223372036854775808, 1e308, '', 'tool',"
-    " 'a\\u0000b', [], [null], [[]], ['x'], [1], {}, {'type': 'text'}, {'role': 'user'}]";
 
 static void every_setting_reaches_the_request(void **state) {
     (void)state;
@@ -76,45 +49,6 @@ static void every_setting_reaches_the_request(void **state) {
     assert_true(sl_string_is(conversation->messages[1].calls[1].arguments, "{\"d\": 1}"));
     sl_openai_extras_free(&extras);
     json_decref(body);
-}
-
-/* Replaces one value, at any depth of `json`, with one of `junk`. */
-static void damage(uint64_t *seed, json_t *json, const json_t *junk) {
-    size_t index = random_below(seed, json_array_size(json) + json_object_size(json));
-    void *member = json_object_iter(json);
-    for (size_t i = 0; member && i < index; i++) member = json_object_iter_next(json, member);
-    json_t *value = member ? json_object_iter_value(member) : json_array_get(json, index);
-    if (json_array_size(value) + json_object_size(value) && random_below(seed, 8)) {
-        damage(seed, value, junk);
-        return;
-    }
-    json_t *other = json_deep_copy(json_array_get(junk, random_below(seed, json_array_size(junk))));
-    if (member)
-        json_object_iter_set_new(json, member, other);
-    else
-        json_array_set_new(json, index, other);
-}
-
-static void assert_sound(const sl_request *request) {
-    sl_sampling sampling;
-    assert_int_equal(sl_sampling_from(&request->sampling, &sampling, NULL), SLUICE_OK);
-    assert_true(request->max_tokens >= 0);
-    assert_true(request->top_logprobs >= 0 && request->top_logprobs <= SL_MAX_TOP_LOGPROBS);
-    for (size_t i = 0; i < request->stop_count; i++) assert_true(request->stops[i][0]);
-    if (request->input != SL_INPUT_CONVERSATION) {
-        assert_true(request->token_count || request->text.size);
-        return;
-    }
-    sl_prompt prompt = {0};
-    sluice_status status = sl_chat_render(&checkpoint.chat, &request->conversation, &prompt, NULL);
-    assert_true(status == SLUICE_OK || status == SLUICE_ERR_ARGUMENT);
-    sl_prompt_free(&prompt);
-}
-
-static void assert_names_a_member(const sluice_error *error, const json_t *body) {
-    assert_true(error->status == SLUICE_ERR_ARGUMENT || error->status == SLUICE_ERR_UNSUPPORTED);
-    sl_string name = sl_before_first(sl_before_first(sl_field_named_by(error->message), "."), "[");
-    if (!json_object_getn(body, name.data, name.size)) fail_msg("%s", error->message);
 }
 
 static void a_damaged_request_is_sound_or_refused_by_name(void **state) {
