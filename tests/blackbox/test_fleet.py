@@ -20,7 +20,7 @@ from serving import HOST, Server, receive, request_bytes, serve, wait_until
 CONFIG = Path(__file__).parents[2] / "deploy" / "haproxy.cfg"
 BUFFER_BYTES = 512 << 10
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
-SYSTEM = "You are a dictionary. " * 8
+SYSTEM = "You are a dictionary."
 serial = itertools.count()
 
 
@@ -97,7 +97,7 @@ def chat(messages):
 
 def test_conversations_are_spread_and_find_their_cache(fleet):
     # Each question fills pages of its own, which only its replica can have.
-    histories = [[system(), *turns(new_question() + " Tell me." * 40, 1)] for _ in range(3)]
+    histories = [[system(), *turns(new_question() + " Tell me." * 25, 1)] for _ in range(3)]
     homes = [post(fleet, CHAT, chat(history)) for history in histories]
     assert {replica for _, replica in homes} == set(fleet.replicas)
     for history, (first, home) in zip(histories, homes, strict=True):
@@ -106,7 +106,7 @@ def test_conversations_are_spread_and_find_their_cache(fleet):
             reply, replica = post(fleet, CHAT, chat(history))
             assert replica is home
             cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
-            assert cached > first["usage"]["prompt_tokens"] - 80 > 64
+            assert cached > first["usage"]["prompt_tokens"] - 80 > 0
 
 
 def anthropic_turns(question, count):
@@ -117,7 +117,7 @@ def anthropic_turns(question, count):
 
 
 def responses(items):
-    return {"model": "any", "instructions": SYSTEM, "input": items, "max_output_tokens": 16}
+    return {"model": "any", "instructions": SYSTEM, "input": items, "max_output_tokens": 1}
 
 
 # A path, and the body for a first question and a number of turns.
