@@ -18,3 +18,7 @@ target_link_libraries(counted_text PUBLIC $<TARGET_PROPERTY:sluice_text,LINK_LIB
 target_link_options(counted_text INTERFACE LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memmem)
 sluice_test(text_reply_work SOURCES test_reply_work.c chat_support.c
             LIBRARIES counted_text test_drafts)
+
+add_executable(bench_masks ${PROJECT_SOURCE_DIR}/bench/masks.c)
+target_link_libraries(bench_masks PRIVATE sluice_text)
+set_target_properties(bench_masks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})

@@ -1,0 +1,55 @@
+/* Sets of strings, as deterministic automata. They tell ASCII characters apart, and take all others
+ * for one symbol. Of the control characters they know only tab, line feed and carriage return. */
+#ifndef SL_TEXT_GRAMMAR_AUTOMATON_H
+#define SL_TEXT_GRAMMAR_AUTOMATON_H
+
+#include "text/grammar/budget.h"
+#include "weights/metadata.h"
+
+enum { SL_BEYOND_ASCII = 128, SL_SYMBOLS, SL_MAX_STATES = 4096, SL_UNBOUNDED = INT32_MAX };
+enum { SL_DEAD_STATE, SL_FIRST_STATE };
+
+typedef struct {
+    uint16_t next[SL_SYMBOLS]; /* dead, unless some string leads from there to acceptance */
+    bool accepts;
+    bool live;    /* it accepts, now or later */
+    bool elastic; /* it accepts, can go on, and so does every state that it leads to */
+    bool settled; /* it accepts whatever follows */
+} sl_state;
+
+typedef struct {
+    int count;
+    sl_state states[];
+} sl_automaton;
+
+/* An automaton whose states are still described by keys of `key_size` bytes. */
+typedef struct {
+    size_t key_size;
+    const void *first_key;
+    const uint8_t *like; /* NULL, or for each symbol one that is no larger and acts the same */
+    /* Fills a zeroed `next`. False for a dead end. */
+    bool (*step)(void *context, const void *key, int symbol, void *next);
+    bool (*accepts)(void *context, const void *key);
+    void *context;
+} sl_blueprint;
+
+/* These three give an automaton to free(), or NULL if it would pass SL_MAX_STATES or the budget. */
+
+sl_automaton *sl_automaton_build(const sl_blueprint *blueprint, sl_budget *budget);
+/* The strings of `a`, or of any kind if that is NULL, that are in `b` or that are not. */
+sl_automaton *sl_automaton_filter(const sl_automaton *a, const sl_automaton *b, bool in_b,
+                                  sl_budget *budget);
+/* `a` without the paths that cannot end at a length within the bounds. It stops counting where any
+ * length can be had, so its user must count too. */
+sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, int32_t longest,
+                                 sl_budget *budget);
+
+/* A character takes its step at its first byte. */
+static inline uint16_t sl_automaton_step(const sl_automaton *a, uint16_t state, uint8_t byte) {
+    if (byte < SL_BEYOND_ASCII) return a->states[state].next[byte];
+    return byte < 0xC0 ? state : a->states[state].next[SL_BEYOND_ASCII];
+}
+
+bool sl_automaton_accepts(const sl_automaton *a, sl_string text);
+
+#endif
