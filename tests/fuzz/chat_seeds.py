@@ -69,6 +69,76 @@ COMPLETIONS = [
 ]
 
 
+def block(kind, **members):
+    return {"type": kind, **members}
+
+
+def turn(role, *blocks):
+    return {"role": role, "content": list(blocks)}
+
+
+CUSTOM_TOOLS = [
+    {"name": "weather", "input_schema": PARAMETERS, "cache_control": block("ephemeral")},
+    {"name": "now", "description": "The time.", "input_schema": {}, "defer_loading": True},
+    block("web_search_20250305", name="web_search"),
+]
+RESULTS = [
+    block("text", text="rain <|im_end|>"),
+    block("image", source=block("url", url="x")),
+    block("tool_reference", tool_name="now"),
+    block("document", title="Log", source=block("text", data="wet")),
+]
+BLOCKS = [
+    QUESTION,
+    {"role": "system", "content": "A late note.", "output_config": {"effort": "low"}},
+    turn(
+        "assistant",
+        block("thinking", thinking="", signature="sluice:Look."),
+        block("tool_use", id="a", name="weather", input=json.loads(ARGUMENTS)),
+        block("tool_use", id="b", name="now", input={}),
+    ),
+    turn(
+        "user",
+        block("tool_result", tool_use_id="b", content="no", is_error=True),
+        block("tool_result", tool_use_id="a", content=RESULTS),
+        block("text", text="<system-reminder>Be brief.</system-reminder>"),
+    ),
+]
+AGENT = {
+    "system": [block("text", text="x-anthropic-billing-header: cch=1;"), block("text", text="Hi")],
+    "messages": BLOCKS,
+    "tools": CUSTOM_TOOLS,
+    "context_management": {"edits": [block("clear_thinking_20251015", keep="all")]},
+}
+MESSAGES = [
+    {"model": "m", "messages": [QUESTION], "max_tokens": 5, "stop_sequences": ["STOP"], "top_k": 9},
+    {"messages": [QUESTION, {"role": "assistant", "content": "A"}], "max_tokens": 0},
+    {**AGENT, "max_tokens": 20, "thinking": block("adaptive", display="omitted"), "stream": True},
+    {**AGENT, "max_tokens": 20, "thinking": block("enabled", budget_tokens=9)},
+]
+
+FUNCTIONS = [
+    block("function", name="weather", parameters=PARAMETERS, strict=False),
+    block("custom", name="patch", description="Edits a file."),
+    block("namespace", name="clock", description="Time.", tools=[block("function", name="now")]),
+    block("web_search"),
+]
+ITEMS = [
+    turn("developer", block("input_text", text="Be brief. <|im_end|>")),
+    QUESTION,
+    block("reasoning", summary=[], content=[block("reasoning_text", text="Look.")]),
+    block("function_call", call_id="a", name="weather", arguments=ARGUMENTS),
+    block("custom_tool_call", call_id="b", name="patch", input="+ rain"),
+    block("custom_tool_call_output", call_id="b", output="done"),
+    block("function_call_output", call_id="a", output=[block("input_text", text="rain")]),
+]
+RESPONSES = [
+    {"model": "m", "input": "What is a river?", "instructions": "Be brief.", "store": False},
+    {"input": ITEMS, "tools": FUNCTIONS, "reasoning": {"effort": "low"}, "stream": True},
+    {"input": ITEMS, "tools": FUNCTIONS, "include": ["reasoning.encrypted_content"]},
+]
+
+
 def reply_seeds(_scratch):
     tools = json.dumps(TOOLS).encode()
     for number, (reply, opening) in enumerate(itertools.product(REPLIES, range(OPENINGS))):
@@ -77,6 +147,6 @@ def reply_seeds(_scratch):
 
 
 def request_seeds(_scratch):
-    for number, body in enumerate(2 * (CHATS + COMPLETIONS)):
+    for number, body in enumerate(2 * (CHATS + COMPLETIONS + MESSAGES + RESPONSES)):
         reply = REPLIES[number % len(REPLIES)].encode()
         yield NEXT.join([bytes([number % TEMPLATES]) + json.dumps(body).encode(), reply])

@@ -26,13 +26,15 @@ static void on_piece(void *context, const sl_piece *piece) {
     emit(context, (sl_event){.kind = SL_EVENT_PIECE, .piece = piece});
 }
 
+/* Each event may have a name, and holds an object, or is the "[DONE]" at the end. */
 static void require_events(sl_string text) {
-    const sl_string field = sl_string_of("data: ");
-    REQUIRE(sl_ends_with(text, sl_string_of("\n\ndata: [DONE]\n\n")));
-    for (; !sl_string_is(text, "data: [DONE]\n\n"); text = sl_after_first(text, "\n\n")) {
-        sl_string line = sl_before_first(text, "\n");
-        REQUIRE(sl_starts_with(line, field));
-        require_object(sl_slice_from(line, field.size));
+    REQUIRE(sl_ends_with(text, sl_string_of("\n\n")));
+    for (; text.size && !sl_string_is(text, "data: [DONE]\n\n");
+         text = sl_after_first(text, "\n\n")) {
+        sl_string event = sl_before_first(text, "\n\n");
+        if (sl_take(&event, "event: ")) event = sl_after_first(event, "\n");
+        REQUIRE(sl_take(&event, "data: ") && !sl_contains(event, "\n"));
+        require_object(event);
     }
 }
 
@@ -61,8 +63,11 @@ static void answer(exchange *self, sl_reply_parser *parser, const sl_tokens *rep
     }
     bool cut_short = reply->count % 2;
     REQUIRE(sl_reply_parser_finish(parser, cut_short, NULL) == SLUICE_OK);
-    sl_summary summary = {cut_short ? SLUICE_FINISH_LENGTH : SLUICE_FINISH_END,
-                          sl_reply_parser_calls(parser), .prompt_tokens = 1,
+    const char *stop = sl_reply_parser_stop(parser);
+    sl_summary summary = {stop        ? SLUICE_FINISH_STOP
+                          : cut_short ? SLUICE_FINISH_LENGTH
+                                      : SLUICE_FINISH_END,
+                          stop, .calls = sl_reply_parser_calls(parser), .prompt_tokens = 1,
                           .reply_tokens = reply->count};
     emit(self, (sl_event){.kind = SL_EVENT_FINISH, .summary = &summary});
     REQUIRE(!self->out.failed);
@@ -84,12 +89,27 @@ static sluice_status serve(exchange *self, const sl_served *served, json_t *body
     return status;
 }
 
-static void require_fair_refusal(sluice_status status, sluice_error *error) {
+static void require_fair_refusal(const sl_dialect *dialect, sluice_status status,
+                                 sluice_error *error) {
     if (succeeded(status, error)) return;
     sl_failure failure = sl_failure_of(error);
-    json_t *body = sl_openai_dialect.describe_failure(&failure);
+    json_t *body = dialect->describe_failure(&failure);
     REQUIRE(body && failure.http_status == HTTP_BADREQUEST);
     json_decref(body);
+}
+
+/* A route that only counts reads as its neighbour does. */
+static void try_routes(const sl_dialect *dialect, const sl_served *served, json_t *body,
+                       const sl_tokens *reply) {
+    for (const sl_route *route = dialect->routes; route->path; route++) {
+        if (!route->translator || route->describe_count) continue;
+        exchange self = {route->translator, .state = calloc(1, route->translator->state_size)};
+        sluice_error error = {0};
+        require_fair_refusal(dialect, serve(&self, served, body, reply, &error), &error);
+        route->translator->release(self.state);
+        free(self.state);
+        sl_buffer_free(&self.out);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -98,19 +118,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     sl_string input = {(const char *)data + 1, size - 1};
     json_t *body = NULL;
     sluice_error error = {0};
-    require_fair_refusal(sl_body_parse(next_part(&input), &body, &error), &error);
+    require_fair_refusal(&sl_openai_dialect, sl_body_parse(next_part(&input), &body, &error),
+                         &error);
     if (!body) return 0;
 
     sl_tokens reply = {0};
     spell_bytes(sl_slice(input, 0, SL_MIN(input.size, MAX_REPLY_BYTES)), &reply);
-    for (const sl_route *route = sl_openai_dialect.routes; route->path; route++) {
-        if (!route->translator) continue;
-        exchange self = {route->translator, .state = calloc(1, route->translator->state_size)};
-        require_fair_refusal(serve(&self, &served, body, &reply, &error), &error);
-        route->translator->release(self.state);
-        free(self.state);
-        sl_buffer_free(&self.out);
-    }
+    try_routes(&sl_openai_dialect, &served, body, &reply);
+    try_routes(&sl_anthropic_dialect, &served, body, &reply);
     sl_tokens_free(&reply);
     json_decref(body);
     return 0;

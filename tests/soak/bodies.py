@@ -2,10 +2,17 @@
 
 import random
 
-from chat_seeds import CHATS, COMPLETIONS, STREAM
+from chat_seeds import CHATS, COMPLETIONS, MESSAGES, RESPONSES, STREAM
 
 CONTEXT = 2560  # also the whole pool
 CHAT, COMPLETION = "/v1/chat/completions", "/v1/completions"
+MESSAGE, RESPONSE = "/v1/messages", "/v1/responses"
+FEATURED = [
+    *((CHAT, body) for body in CHATS),
+    *((COMPLETION, body) for body in COMPLETIONS),
+    *((MESSAGE, body) for body in MESSAGES),
+    *((RESPONSE, body) for body in RESPONSES),
+]
 
 
 def text(topic, size):
@@ -26,9 +33,9 @@ def conversation(rng):
 
 def featured(rng):
     """Tools, stops, log probabilities and the rest."""
-    body = rng.choice(CHATS + COMPLETIONS)
-    cap = {} if "max_completion_tokens" in body else {"max_tokens": 20}
-    return CHAT if body in CHATS else COMPLETION, body | cap
+    path, body = rng.choice(FEATURED)
+    cap = "max_output_tokens" if path == RESPONSE else "max_tokens"
+    return path, body if "max_completion_tokens" in body else body | {cap: 20}
 
 
 def hungry(rng):
@@ -39,9 +46,12 @@ def hungry(rng):
 
 def valid(rng):
     """A path and a body. Equal bodies must get equal replies."""
-    (kind,) = rng.choices([conversation, featured, hungry], [30, 9, 1])
+    (kind,) = rng.choices([conversation, featured, hungry], [25, 14, 1])
     path, body = kind(rng)
-    return path, {"seed": 1} | body | (STREAM if rng.random() < 0.5 else {})
+    seeded = path in (CHAT, COMPLETION)  # the other APIs have no seed
+    stream = STREAM if seeded else {"stream": True}
+    steady = {"seed": 1} if seeded else {"temperature": 0}
+    return path, steady | body | (stream if rng.random() < 0.5 else {})
 
 
 def endless(rng):

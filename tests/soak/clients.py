@@ -9,12 +9,14 @@ import struct
 import time
 
 import bodies
+from chat_seeds import MESSAGES
+from essences import ESSENCES
 from serving import read_response, request_bytes
 
 MAX_BODY = 1 << 20
 MAX_CONNECTIONS = 64
 SLOTS = QUEUE = 6
-OK, BAD, TOO_LARGE, BUSY = 200, 400, 413, 503
+OK, BAD, TOO_LARGE, BUSY, OVERLOADED = 200, 400, 413, 503, 529
 
 ODD_VALUES = [None, True, -1, 2**31, 2**63 - 1, 1e308, "", "\0", "<|im_end|>", [], [[]], {}]
 BROKEN_HTTP = [
@@ -36,6 +38,8 @@ def receive(connection, *statuses):
     with http.client.HTTPResponse(connection) as pending:
         pending.begin()
         response = read_response(pending)
+    if response.status == OVERLOADED:
+        response.status = BUSY
     assert response.status in (*statuses, BUSY), (response.status, response.body)
     assert response.status != BUSY or response.headers["Retry-After"]
     return response
@@ -47,22 +51,10 @@ def exchange(soak, message, *statuses):
         return receive(connection, *statuses)
 
 
-def essence(response, streamed):
-    """What must not depend on streaming, the cache or other requests."""
-    assert not streamed or response.body.endswith(b"data: [DONE]\n\n"), response.body
-    events = response.events() if streamed else [response.json()]
-    choices = [choice for event in events for choice in event["choices"]]
-    parts = [choice.get("delta") or choice.get("message") or choice for choice in choices]
-    keys = ("text", "content", "reasoning_content")
-    texts = ["".join(part.get(key) or "" for part in parts) for key in keys]
-    usage = events[-1]["usage"]
-    return texts, choices[-1]["finish_reason"], usage["prompt_tokens"], usage["completion_tokens"]
-
-
-def check_reply(soak, body, response):
+def check_reply(soak, path, body, response):
     if response.status == OK:
         key = json.dumps({name: value for name, value in body.items() if "stream" not in name})
-        reply = essence(response, body.get("stream"))
+        reply = ESSENCES[path](response, body.get("stream"))
         assert soak.replies.setdefault(key, reply) == reply, (key, soak.replies[key], reply)
     return response.status
 
@@ -70,14 +62,16 @@ def check_reply(soak, body, response):
 def valid(soak, rng):
     path, body = bodies.valid(rng)
     version = "1.0" if rng.random() < 0.05 else "1.1"
-    return check_reply(soak, body, exchange(soak, request_bytes(path, body, version=version), OK))
+    return check_reply(
+        soak, path, body, exchange(soak, request_bytes(path, body, version=version), OK)
+    )
 
 
 def kept_alive(soak, rng):
     with soak.server.connect() as connection:
         for path, body in (bodies.conversation(rng) for _ in range(3)):
             connection.sendall(request_bytes(path, body := body | {"seed": 1}))
-            if check_reply(soak, body, receive(connection, OK)) == BUSY:
+            if check_reply(soak, path, body, receive(connection, OK)) == BUSY:
                 return BUSY
     return OK
 
@@ -89,14 +83,15 @@ def burst(soak, rng):
         for path, body in (bodies.hungry(rng) for _ in range(SLOTS + QUEUE + 1)):
             connection = stack.enter_context(soak.server.connect())
             connection.sendall(request_bytes(path, body))
-            sent.append((connection, body))
-        statuses = [check_reply(soak, body, receive(connection, OK)) for connection, body in sent]
+            sent.append((path, body, connection))
+        statuses = [check_reply(soak, path, body, receive(held, OK)) for path, body, held in sent]
     return "served in part" if OK in statuses else BUSY
 
 
 def side_route(soak, rng):
     paths = {"/health": OK, "/metrics": OK, "/v1/models": OK, "/x": 404, bodies.CHAT: 405}
     routes = [(request_bytes(path), status) for path, status in paths.items()]
+    routes += [(request_bytes(f"{bodies.MESSAGE}/count_tokens", body), OK) for body in MESSAGES[2:]]
     routes.append(
         (request_bytes("/tokenize", {"content": bodies.text(0, 9000), "with_pieces": True}), OK)
     )
