@@ -3,9 +3,9 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 find_package(Threads REQUIRED)
 
 add_library(sluice STATIC
-            admission.c ahead.c cache.c checkpoint.c decoding.c device.c drafting.c drawing.c
-            engine.c job.c pace.c pages.c plan.c plan_shared.c reading.c reasoning.c reply.c
-            request.c sampling.c scheduler.c sequence.c sized.c submit.c task.c
+            admission.c ahead.c cache.c checkpoint.c constraint.c decoding.c device.c drafting.c
+            drawing.c engine.c job.c pace.c pages.c plan.c plan_shared.c reading.c reasoning.c
+            reply.c request.c sampling.c scheduler.c sequence.c sized.c submit.c task.c
             speculation/costs.c speculation/drafter.c speculation/lookup.c speculation/odds.c
             speculation/policy.c speculation/speculator.c speculation/vocabulary.c
             store/courier.c store/fetching.c store/identity.c store/index.c store/opening.c

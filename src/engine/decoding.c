@@ -48,17 +48,6 @@ static sl_draft_subject subject_of(sl_scheduler *scheduler, sl_task *task) {
                               .sampling = &task->job.sampling};
 }
 
-static sluice_status add_drafted_span(sl_scheduler *scheduler, sl_task *task, sluice_error *error) {
-    sl_speculation *speculation = &task->speculation;
-    speculation->drafts =
-        sl_unforced_drafts(task->reasoning, speculation->span + 1, speculation->drafts);
-    SL_TRY(sl_add_span(scheduler, task, 1, error));
-    sl_span *span = &scheduler->spans[scheduler->span_count - 1];
-    span->tokens = speculation->span;
-    span->count += speculation->drafts;
-    return SLUICE_OK;
-}
-
 static sluice_status step_on_drafts(sl_scheduler *scheduler, sl_task **tasks, int count,
                                     sluice_error *error) {
     sl_speculator *speculator = scheduler->engine->speculator;
@@ -68,7 +57,8 @@ static sluice_status step_on_drafts(sl_scheduler *scheduler, sl_task **tasks, in
         speculations[i]->subject = subject_of(scheduler, tasks[i]);
     }
     SL_TRY(sl_speculate(speculator, speculations, count, error));
-    for (int i = 0; i < count; i++) SL_TRY(add_drafted_span(scheduler, tasks[i], error));
+    for (int i = 0; i < count; i++) SL_TRY(sl_add_drafted_span(scheduler, tasks[i], error));
+    sl_speculator_restart_clock(speculator);
     SL_TRY(run_spans(scheduler, error));
     sl_speculator_learn(speculator, speculations, scheduler->spans);
     for (int i = 0; i < count; i++)

@@ -24,7 +24,9 @@ static void keep_logprobs(void *user, int index, const float *logits) {
                                         task->job.top_logprobs, &task->logprobs[draw]);
 }
 
-sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, sluice_error *error) {
+/* All of a span but its masks. */
+static sluice_status open_span(sl_scheduler *scheduler, sl_task *task, int count, sl_span **out,
+                               sluice_error *error) {
     const sl_job *job = &task->job;
     bool is_last = task->position + count == sl_task_length(task);
     bool redraws = !sl_task_is_reading(task) && count > 1;
@@ -35,7 +37,7 @@ sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, slu
                                      error));
     task->history_is_set = draws; /* the slot counts a probe's token too */
 
-    sl_span *span = &scheduler->spans[scheduler->span_count];
+    sl_span *span = *out = &scheduler->spans[scheduler->span_count];
     sl_share *share = &scheduler->shares[scheduler->span_count++];
     *share = (sl_share){task, span, scheduler->engine->checkpoint.weights.shape.tokens, is_last};
     *span = (sl_span){.slot = task->slot,
@@ -51,10 +53,35 @@ sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, slu
     return SLUICE_OK;
 }
 
+sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, sluice_error *error) {
+    sl_span *span;
+    SL_TRY(open_span(scheduler, task, count, &span, error));
+    if (span->sampling == &PROBE) return SLUICE_OK;
+    sl_constraint *constraint = &task->job.constraint;
+    span->masks = task->position + count == sl_task_length(task)
+                      ? sl_constraint_masks(constraint, NULL, &(int){0})
+                      : sl_constraint_replay(constraint, span->tokens + 1, count);
+    return SLUICE_OK;
+}
+
+sluice_status sl_add_drafted_span(sl_scheduler *scheduler, sl_task *task, sluice_error *error) {
+    sl_speculation *speculation = &task->speculation;
+    const int32_t *drafts = speculation->span + 1;
+    sl_span *span;
+    SL_TRY(open_span(scheduler, task, 1, &span, error));
+    speculation->drafts = sl_unforced_drafts(task->reasoning, drafts, speculation->drafts);
+    span->masks = sl_constraint_masks(&task->job.constraint, drafts, &speculation->drafts);
+    span->tokens = speculation->span;
+    span->count += speculation->drafts;
+    return SLUICE_OK;
+}
+
 static sluice_status hand_out(sl_scheduler *scheduler, sl_task *task, int32_t token,
                               const sl_logprobs *logprobs, sluice_finish *finish,
                               sluice_error *error) {
     const sl_job *job = &task->job;
+    if (!sl_constraint_follow(&task->job.constraint, token))
+        return sl_fail(error, SLUICE_ERR_DEVICE, "token %d was drawn against its mask", token);
     sl_reasoning_follow(&task->reasoning, token);
     SL_TRY(sl_tokens_append(&task->job.prompt, token, error));
     bool has_room = sl_task_length(task) < sl_limits_of(scheduler)->context;

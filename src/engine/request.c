@@ -157,6 +157,7 @@ void sl_job_free(sl_job *job) {
     sl_tokens_free(&job->prompt);
     sl_tokens_free(&job->boundaries);
     sl_tokens_free(&job->reasoning.closing);
+    sl_constraint_close(&job->constraint);
     sl_stream_close(job->stream);
     *job = (sl_job){0};
 }

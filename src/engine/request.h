@@ -3,6 +3,7 @@
 #define SL_ENGINE_REQUEST_H
 
 #include "engine/checkpoint.h"
+#include "engine/constraint.h"
 #include "text/stream.h"
 
 /* Zeroed, there is none. */
@@ -28,6 +29,7 @@ typedef struct {
     bool logprobs;
     int top_logprobs;             /* up to SL_MAX_TOP_LOGPROBS */
     sl_reasoning_limit reasoning; /* set by sl_job_limit_reasoning */
+    sl_constraint constraint;
 } sl_job;
 
 /* `continues` says that the prompt follows an earlier reply. On failure `*job` is zeroed. */

@@ -151,6 +151,9 @@ sluice_status sl_read_prompts(sl_scheduler *scheduler, bool hurried, double seco
 /* Adds a span of the task's next `count` tokens to the step. Of a reply's, all but the first are
  * passed as drafts, and so must stop short of the newest. */
 sluice_status sl_add_span(sl_scheduler *scheduler, sl_task *task, int count, sluice_error *error);
+/* Adds a span of the task's newest token, and of those drafts in its `speculation` that the job
+ * could accept. */
+sluice_status sl_add_drafted_span(sl_scheduler *scheduler, sl_task *task, sluice_error *error);
 /* After the step: moves each task on, and hands out the tokens that it drew. Tasks may end. */
 void sl_take_draws(sl_scheduler *scheduler);
 

@@ -51,6 +51,12 @@ int sl_draft_room(const sl_limits *limits, const sl_job *job, int drawn, int len
 sluice_status sl_speculate(sl_speculator *speculator, sl_speculation *const *sequences, int count,
                            sluice_error *error);
 
+/* Leaves the time since sl_speculate out of the step's cost. Costs are shared by all replies, and
+ * the time that one takes for its masks says nothing about the others. */
+static inline void sl_speculator_restart_clock(sl_speculator *speculator) {
+    speculator->step_start = speculator->clock();
+}
+
 /* At once after that step, whose `spans` are in the same order. */
 void sl_speculator_learn(sl_speculator *speculator, sl_speculation *const *sequences,
                          const sl_span *spans);
