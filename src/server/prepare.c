@@ -1,8 +1,6 @@
 #include "server/prepare.h"
 
-const json_t *sl_callable_tools(const sl_request *request) {
-    return request->ignore_calls ? NULL : request->conversation.tools;
-}
+#include "text/slice.h"
 
 /* Those inside `json`, at any depth. */
 static size_t count_values(json_t *json) {
@@ -21,11 +19,17 @@ static sluice_status check_tool_values(const json_t *tools, sluice_error *error)
                    count, SL_MAX_TOOL_VALUES);
 }
 
-static sluice_status render(const sl_served *served, sl_conversation conversation, sl_job *job,
+static sluice_status render(const sl_served *served, const sl_request *request, sl_job *job,
                             sl_opening *opening, sluice_error *error) {
     sl_prompt prompt = {0};
+    sl_buffer note = {0};
+    sluice_status status = sl_describe_format(&request->format, &note, error);
+    sl_conversation conversation = request->conversation;
     conversation.context = served->context;
-    sluice_status status = sl_chat_render(&served->checkpoint->chat, &conversation, &prompt, error);
+    conversation.note = sl_string_of_buffer(&note);
+    if (status == SLUICE_OK)
+        status = sl_chat_render(&served->checkpoint->chat, &conversation, &prompt, error);
+    sl_buffer_free(&note);
     *opening = prompt.opening;
     sl_job_adopt_prompt(job, &prompt);
     return status;
@@ -42,7 +46,7 @@ static sluice_status make_prompt(const sl_served *served, const sl_request *requ
                                  sl_opening *opening, sluice_error *error) {
     *opening = SL_OPENING_RAW;
     if (request->input == SL_INPUT_CONVERSATION)
-        return render(served, request->conversation, job, opening, error);
+        return render(served, request, job, opening, error);
     if (request->input == SL_INPUT_TEXT) return encode(served, request->text, job, error);
     return sl_job_copy_prompt(served->checkpoint, request->tokens, request->token_count, job,
                               error);
@@ -78,5 +82,6 @@ sluice_status sl_prepare(const sl_served *served, const sl_request *request, sl_
     SL_TRY(sl_job_fits(job, served->context, error));
     if (request->limits_reasoning)
         SL_TRY(sl_job_limit_reasoning(checkpoint, job, request->reasoning_budget, error));
+    SL_TRY(sl_compile_demands(served, request, options.opening, &job->constraint, error));
     return sl_reply_parser_open(&options, parser, error);
 }

@@ -3,13 +3,10 @@
 #define SL_SERVER_PREPARE_H
 
 #include "engine/request.h"
-#include "server/dialect.h"
+#include "server/demands.h"
 
 /* Tools stay in memory as a tree until the reply ends. A tool has some fifty values. */
 enum { SL_MAX_TOOL_VALUES = 1 << 16 };
-
-/* The tools that the reply may call, or NULL. */
-const json_t *sl_callable_tools(const sl_request *request);
 
 /* Fills the zeroed `job`, which the caller frees after a failure too. `parser` gives its pieces
  * to `sink`, and borrows nothing of the request but its callable tools. */

@@ -206,14 +206,18 @@ static sluice_status serve(sl_server *server, sluice_engine *engine, sluice_erro
 
 sluice_status sl_server_run(sl_server *server, sluice_engine *engine, sluice_error *error) {
     const sl_server_options *options = &server->site.options;
+    sl_lexicon *lexicon;
+    SL_TRY(sl_lexicon_open(engine->checkpoint.tokenizer, &lexicon, error));
     server->site.served = (sl_served){
         .checkpoint = &engine->checkpoint,
         .name = options->name ? options->name : name_model(server, engine->checkpoint.source),
         .context = engine->plan.limits.context,
         .thinking = options->thinking,
         .started = time(NULL),
+        .lexicon = lexicon,
     };
     sluice_status status = serve(server, engine, error);
     close_parts(server);
+    sl_lexicon_close(lexicon);
     return status;
 }

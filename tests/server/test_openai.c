@@ -13,6 +13,8 @@ static const char CHAT[] =
     " 'logprobs': true, 'top_logprobs': 4, 'n': 1, 'reasoning_effort': 'low',"
     " 'chat_template_kwargs': {'preserve_thinking': true}, 'thinking': {'budget_tokens': 5},"
     " 'tools': [{'type': 'function', 'function': {'name': 'f', 'parameters': {}}}],"
+    " 'response_format': {'type': 'json_schema', 'json_schema':"
+    "  {'name': 'g', 'description': 'h', 'strict': true, 'schema': {'type': 'null'}}},"
     " 'tool_choice': 'none', 'parallel_tool_calls': false, 'messages': ["
     "  {'role': 'user', 'content': [{'type': 'text', 'text': 'a'}, {'type': 'text', 'text': 'b'}]},"
     "  {'role': 'assistant', 'content': null, 'reasoning_content': 'c', 'tool_calls': ["
@@ -39,6 +41,8 @@ static void every_setting_reaches_the_request(void **state) {
     assert_true(request.limits_reasoning && request.reasoning_budget == 5);
     assert_true(request.stream && request.ignore_calls);
     assert_true(extras.include_usage && request.single_call);
+    assert_true(request.format.kind == SL_FORMAT_JSON_SCHEMA && request.format.strict);
+    assert_true(request.format.schema && sl_string_is(request.format.description, "h"));
 
     const sl_conversation *conversation = &request.conversation;
     assert_true(conversation->thinking && conversation->effort == SL_EFFORT_LOW);

@@ -43,7 +43,7 @@ static const sl_parameter COMMON[] = {
     {"user", .read = sl_read_label},
     {"stream", .read = sl_read_stream},
     {"stream_options", .read = read_stream_options},
-    {"response_format", .only = {"{\"type\": \"text\"}"}},
+    {"response_format", .read = sl_read_response_format},
     {"echo", .only = {"false"}},
     {"cache_prompt", .only = {"true"}},
     {0},

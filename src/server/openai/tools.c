@@ -1,5 +1,7 @@
 #include "server/openai/tools.h"
 
+#include "text/tools.h"
+
 #include <stdlib.h>
 
 sluice_status sl_read_function(const sl_field *field, sl_field *function, sl_string *name,
@@ -14,14 +16,14 @@ sluice_status sl_read_function(const sl_field *field, sl_field *function, sl_str
     return sl_field_string(&member, name, error);
 }
 
-static sluice_status check_tool(sl_reading *reading, const sl_field *tool, sluice_error *error) {
-    static const sl_parameter enforcement[] = {{"strict", .only = {"false"}}, {0}};
+static sluice_status check_tool(const sl_field *tool, sluice_error *error) {
     sl_field function;
     sl_string name;
     SL_TRY(sl_read_function(tool, &function, &name, error));
     sl_field schema = sl_field_member(&function, "parameters");
     if (schema.json) SL_TRY(sl_field_object(&schema, error));
-    return sl_parameters_read(reading, &function, enforcement, error);
+    sl_field strict = sl_field_member(&function, "strict");
+    return strict.json ? sl_field_boolean(&strict, &(bool){false}, error) : SLUICE_OK;
 }
 
 static sluice_status read_tools(sl_reading *reading, const sl_field *field, sluice_error *error) {
@@ -29,23 +31,39 @@ static sluice_status read_tools(sl_reading *reading, const sl_field *field, slui
     size_t count = json_array_size(field->json);
     for (size_t i = 0; i < count; i++) {
         sl_field tool = sl_field_item(field, i);
-        SL_TRY(check_tool(reading, &tool, error));
+        SL_TRY(check_tool(&tool, error));
     }
     if (count) reading->request->conversation.tools = field->json;
     return SLUICE_OK;
 }
 
+/* The API promises exactly one call of a function that is named. */
+static sluice_status read_named_choice(sl_request *request, const sl_field *field,
+                                       sluice_error *error) {
+    sl_field function;
+    SL_TRY(sl_read_function(field, &function, &request->call_name, error));
+    request->call_required = request->single_call = true;
+    if (sl_tool_named(request->conversation.tools, request->call_name)) return SLUICE_OK;
+    return sl_field_invalid(field, error, "names a function that is not in 'tools'");
+}
+
 static sluice_status read_choice(sl_reading *reading, const sl_field *field, sluice_error *error) {
-    reading->request->ignore_calls = sl_field_is(field, "none");
-    if (reading->request->ignore_calls || sl_field_is(field, "auto")) return SLUICE_OK;
-    return sl_field_unsupported(field, error, "is supported only as \"auto\" or \"none\"");
+    sl_request *request = reading->request;
+    if (json_is_object(field->json)) return read_named_choice(request, field, error);
+    request->ignore_calls = sl_field_is(field, "none");
+    request->call_required = sl_field_is(field, "required");
+    if (request->call_required && !request->conversation.tools)
+        return sl_field_invalid(field, error, "requires a call, but there are no 'tools'");
+    if (request->ignore_calls || request->call_required || sl_field_is(field, "auto"))
+        return SLUICE_OK;
+    return sl_field_invalid(field, error, "must be \"auto\", \"none\", \"required\" or a function");
 }
 
 static sluice_status read_parallel(sl_reading *reading, const sl_field *field,
                                    sluice_error *error) {
     bool parallel = true;
     SL_TRY(sl_field_boolean(field, &parallel, error));
-    reading->request->single_call = !parallel;
+    reading->request->single_call |= !parallel;
     return SLUICE_OK;
 }
 
