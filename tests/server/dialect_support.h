@@ -3,8 +3,8 @@
 #define TESTS_SERVER_DIALECT_SUPPORT_H
 
 #include "server/dialect.h"
-#include "server/openai/field.h"
-#include "server/openai/print.h"
+#include "server/field.h"
+#include "server/print.h"
 #include "support/check.h"
 
 static sl_checkpoint checkpoint;

@@ -1,7 +1,7 @@
 /* Seeded properties of the OpenAI dialect, with no server around it. */
 #include "server/dialect_support.h"
-#include "server/openai/print.h"
 #include "server/openai/reply.h"
+#include "server/print.h"
 #include "text/random_text.h"
 
 enum { ROUNDS = 3000, MOST_CALLS = 8, MOST_PIECES = 12 };

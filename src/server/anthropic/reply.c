@@ -2,7 +2,7 @@
 
 #include "server/anthropic/failure.h"
 #include "server/body.h"
-#include "server/openai/print.h"
+#include "server/print.h"
 
 /* The model is named as the client named it: Claude Code drops the thinking of any other. */
 sl_anthropic_reply sl_anthropic_reply_to(const sl_request *request,

@@ -1,6 +1,6 @@
 #include "server/openai/failure.h"
 
-#include "server/openai/field.h"
+#include "server/field.h"
 
 enum { STATUS_SERVER_ERRORS = 500 };
 

@@ -1,6 +1,6 @@
 #include "server/openai/logprobs.h"
 
-#include "server/openai/print.h"
+#include "server/print.h"
 #include "text/unicode.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef SL_SERVER_OPENAI_PARAMETERS_H
 #define SL_SERVER_OPENAI_PARAMETERS_H
 
-#include "server/openai/field.h"
+#include "server/field.h"
 #include "server/openai/request.h"
 
 /* A request while it is read. */

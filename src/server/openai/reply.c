@@ -2,7 +2,7 @@
 
 #include "server/body.h"
 #include "server/openai/failure.h"
-#include "server/openai/print.h"
+#include "server/print.h"
 
 #include <time.h>
 

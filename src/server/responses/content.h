@@ -4,7 +4,7 @@
 #define SL_SERVER_RESPONSES_CONTENT_H
 
 #include "server/dialect.h"
-#include "server/openai/field.h"
+#include "server/field.h"
 
 /* Reasoning is no secret here, so `encrypted_content` is this and then the text itself. */
 #define SL_REASONING_MARK "sluice:1:"

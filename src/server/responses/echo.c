@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "server/body.h"
-#include "server/openai/print.h"
+#include "server/print.h"
 #include "server/responses/kinds.h"
 
 static void print_or(const sl_field *field, const char *absent, sl_buffer *out) {

@@ -1,6 +1,6 @@
 #include "server/responses/item.h"
 
-#include "server/openai/print.h"
+#include "server/print.h"
 #include "server/responses/content.h"
 #include "text/json_text.h"
 

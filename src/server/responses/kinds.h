@@ -3,7 +3,7 @@
 #ifndef SL_SERVER_RESPONSES_KINDS_H
 #define SL_SERVER_RESPONSES_KINDS_H
 
-#include "server/openai/field.h"
+#include "server/field.h"
 
 /* The one parameter of the function that stands for a custom tool. */
 #define SL_CUSTOM_INPUT "input"

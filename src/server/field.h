@@ -1,6 +1,6 @@
 /* A place in a request's JSON. Its value is read by type, and a refusal names its path. */
-#ifndef SL_SERVER_OPENAI_FIELD_H
-#define SL_SERVER_OPENAI_FIELD_H
+#ifndef SL_SERVER_FIELD_H
+#define SL_SERVER_FIELD_H
 
 #include "base/error.h"
 #include "text/slice.h"

@@ -1,7 +1,7 @@
 /* Writes JSON straight into a buffer. A long reply with log probabilities has millions of values:
  * as a tree it would take ten times the memory, and dumping it would stall every other stream. */
-#ifndef SL_SERVER_OPENAI_PRINT_H
-#define SL_SERVER_OPENAI_PRINT_H
+#ifndef SL_SERVER_PRINT_H
+#define SL_SERVER_PRINT_H
 
 #include "text/slice.h"
 

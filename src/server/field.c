@@ -1,4 +1,4 @@
-#include "server/openai/field.h"
+#include "server/field.h"
 
 #include "text/unicode.h"
 

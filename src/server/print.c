@@ -1,4 +1,4 @@
-#include "server/openai/print.h"
+#include "server/print.h"
 
 #include "text/json_text.h"
 #include "text/slice.h"
