@@ -26,8 +26,9 @@ static sluice_status append_schema(const json_t *schema, sl_buffer *note, sluice
 
 sluice_status sl_describe_format(const sl_reply_format *format, sl_buffer *note,
                                  sluice_error *error) {
-    if (format->kind == SL_FORMAT_TEXT) return SLUICE_OK;
+    if (format->kind == SL_FORMAT_TEXT) return note->failed ? sl_out_of_memory(error) : SLUICE_OK;
     const json_t *schema = schema_of(format);
+    if (note->size) sl_buffer_append_text(note, "\n\n");
     sl_buffer_append_text(note, "# Response Format\n\n");
     sl_append(note, format->description);
     if (format->description.size) sl_buffer_append_text(note, "\n\n");

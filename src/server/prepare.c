@@ -23,6 +23,7 @@ static sluice_status render(const sl_served *served, const sl_request *request, 
                             sl_opening *opening, sluice_error *error) {
     sl_prompt prompt = {0};
     sl_buffer note = {0};
+    sl_append(&note, request->conversation.note);
     sluice_status status = sl_describe_format(&request->format, &note, error);
     sl_conversation conversation = request->conversation;
     conversation.context = served->context;
