@@ -1,4 +1,4 @@
-/* `response_format`. What a schema may say is for the grammar to judge. */
+/* `response_format` and `text.format`. What a schema may say is for the grammar to judge. */
 #include "server/openai/parameters.h"
 
 static sluice_status read_schema(sl_reading *reading, const sl_field *field, sluice_error *error) {
@@ -36,18 +36,35 @@ static sluice_status read_type(sl_reading *reading, const sl_field *field, sluic
     return sl_field_invalid(field, error, "must be \"text\", \"json_object\" or \"json_schema\"");
 }
 
-sluice_status sl_read_response_format(sl_reading *reading, const sl_field *field,
-                                      sluice_error *error) {
+static sluice_status read_format(sl_reading *reading, const sl_field *field,
+                                 const sl_parameter *with_schema, sluice_error *error) {
     static const sl_parameter without_schema[] = {
         {"type", .read = read_type, .required = true},
-        {0},
-    };
-    static const sl_parameter with_schema[] = {
-        {"type", .read = read_type},
-        {"json_schema", .read = read_json_schema, .required = true},
         {0},
     };
     sl_field type = sl_field_member(field, "type");
     return sl_parameters_read_all(
         reading, field, sl_field_is(&type, "json_schema") ? with_schema : without_schema, error);
+}
+
+sluice_status sl_read_response_format(sl_reading *reading, const sl_field *field,
+                                      sluice_error *error) {
+    static const sl_parameter with_schema[] = {
+        {"type", .read = read_type},
+        {"json_schema", .read = read_json_schema, .required = true},
+        {0},
+    };
+    return read_format(reading, field, with_schema, error);
+}
+
+sluice_status sl_read_text_format(sl_reading *reading, const sl_field *field, sluice_error *error) {
+    static const sl_parameter with_schema[] = {
+        {"type", .read = read_type},
+        {"name", .read = sl_read_label},
+        {"description", .read = read_description},
+        {"schema", .read = read_schema, .required = true},
+        {"strict", .read = read_strict},
+        {0},
+    };
+    return read_format(reading, field, with_schema, error);
 }

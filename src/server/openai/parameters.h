@@ -49,7 +49,8 @@ sl_parameter_reader sl_read_stream, sl_read_temperature, sl_read_top_p, sl_read_
 /* False, with nothing changed, unless the field names a level of effort. */
 bool sl_effort_named(const sl_field *field, sl_effort *effort);
 
-sl_parameter_reader sl_read_response_format;
+/* A chat's has a schema and its settings under `json_schema`, and a response's beside `type`. */
+sl_parameter_reader sl_read_response_format, sl_read_text_format;
 
 /* How tokens are drawn and when they stop, on both routes. */
 extern const sl_parameter sl_sampling_parameters[];

@@ -59,44 +59,6 @@ static sluice_status refuse_chat_spellings(const sl_field *body, sluice_error *e
 
 /* The reply's text */
 
-static sluice_status read_format_type(sl_reading *reading, const sl_field *field,
-                                      sluice_error *error) {
-    sl_format_kind *kind = &reading->request->format.kind;
-    if (sl_field_is(field, "json_object"))
-        *kind = SL_FORMAT_JSON_OBJECT;
-    else if (sl_field_is(field, "json_schema"))
-        *kind = SL_FORMAT_JSON_SCHEMA;
-    else if (!sl_field_is(field, "text"))
-        return sl_field_invalid(field, error, "must be text, json_object or json_schema");
-    return SLUICE_OK;
-}
-
-static sluice_status read_schema(sl_reading *reading, const sl_field *field, sluice_error *error) {
-    reading->request->format.schema = field->json;
-    return sl_field_object(field, error);
-}
-
-static sluice_status read_strict(sl_reading *reading, const sl_field *field, sluice_error *error) {
-    return sl_field_boolean(field, &reading->request->format.strict, error);
-}
-
-static sluice_status read_description(sl_reading *reading, const sl_field *field,
-                                      sluice_error *error) {
-    return sl_field_string(field, &reading->request->format.description, error);
-}
-
-static sluice_status read_format(sl_reading *reading, const sl_field *field, sluice_error *error) {
-    static const sl_parameter plain[] = {{"type", .read = read_format_type, .required = true}, {0}};
-    static const sl_parameter with_schema[] = {
-        {"type", .read = read_format_type}, {"schema", .read = read_schema, .required = true},
-        {"strict", .read = read_strict},    {"description", .read = read_description},
-        {"name", .read = sl_read_label},    {0},
-    };
-    sl_field type = sl_field_member(field, "type");
-    return sl_parameters_read_all(reading, field,
-                                  sl_field_is(&type, "json_schema") ? with_schema : plain, error);
-}
-
 /* Qwen has no such control, but it can be told. */
 static sluice_status read_verbosity(sl_reading *reading, const sl_field *field,
                                     sluice_error *error) {
@@ -112,7 +74,7 @@ static sluice_status read_verbosity(sl_reading *reading, const sl_field *field,
 
 static sluice_status read_text(sl_reading *reading, const sl_field *field, sluice_error *error) {
     static const sl_parameter members[] = {
-        {"format", .read = read_format}, {"verbosity", .read = read_verbosity}, {0}};
+        {"format", .read = sl_read_text_format}, {"verbosity", .read = read_verbosity}, {0}};
     return sl_parameters_read_all(reading, field, members, error);
 }
 
