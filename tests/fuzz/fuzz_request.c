@@ -114,7 +114,8 @@ static void try_routes(const sl_dialect *dialect, const sl_served *served, json_
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!size) return 0;
-    const sl_served served = {bundled_model(data[0]), "mini", .context = CONTEXT};
+    const sl_served served = {bundled_model(data[0]), "mini", .context = CONTEXT,
+                              .lexicon = bundled_lexicon()};
     sl_string input = {(const char *)data + 1, size - 1};
     json_t *body = NULL;
     sluice_error error = {0};

@@ -23,6 +23,13 @@ const sl_checkpoint *bundled_model(unsigned choice) {
     return &checkpoint;
 }
 
+const sl_lexicon *bundled_lexicon(void) {
+    static sl_lexicon *lexicon;
+    if (!checkpoint.source) open_model();
+    if (!lexicon) REQUIRE(sl_lexicon_open(checkpoint.tokenizer, &lexicon, NULL) == SLUICE_OK);
+    return lexicon;
+}
+
 static int32_t first_token(sl_string text) {
     static const char *const markers[] = {SL_THINK_START,  SL_THINK_END,  SL_CALL_START,
                                           SL_CALL_END,     SL_TURN_START, SL_TURN_END,

@@ -4,9 +4,13 @@
 
 #include "engine/checkpoint.h"
 #include "fuzz/fuzz.h"
+#include "text/grammar/grammar.h"
 
 /* Opened once, with the template that `choice` picks. */
 const sl_checkpoint *bundled_model(unsigned choice);
+
+/* Of that model's tokenizer. */
+const sl_lexicon *bundled_lexicon(void);
 
 /* Appends a reply that spells `text`, whatever its bytes: a token for each marker, and one for each
  * other byte. */
