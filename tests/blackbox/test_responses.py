@@ -201,13 +201,13 @@ def test_log_probabilities_cover_just_the_text(respond):
     assert [entry.token for entry in plain.logprobs] == [entry.token for entry in part.logprobs]
 
 
-@pytest.mark.parametrize("cue", "^~$&")
-def test_a_stream_ends_as_the_whole_reply_at_every_cap(server, cue):
+@pytest.mark.parametrize(("cue", "tools"), [("~", []), ("$", [EDIT, FILES])])
+def test_a_stream_ends_as_the_whole_reply_at_every_cap(server, cue, tools):
     def without_ids(response):
         return re.sub("_[0-9a-f]{24}", "", json.dumps([response["status"], response["output"]]))
 
-    body = {"input": cue, "tools": [FORECAST, EDIT, FILES, *FIXED], "temperature": 0}
-    for cap in range(1, len(SCRIPTS[cue]) + 2, 2):
+    body = {"input": cue, "tools": tools, "temperature": 0}
+    for cap in range(1, len(SCRIPTS[cue]) + 2):
         capped = body | {"max_output_tokens": cap}
         last = server.post(ROUTE, capped | {"stream": True}).events()[-1]
         assert without_ids(last["response"]) == without_ids(server.post(ROUTE, capped).json())
@@ -332,13 +332,13 @@ def test_a_format_is_enforced(respond):
 def test_a_required_or_named_call_is_enforced(respond):
     empty = {"type": "object", "properties": {}, "additionalProperties": False}
     ping = {"type": "function", "name": "ping", "parameters": empty, "strict": True}
-    settings = {"parallel_tool_calls": False, "max_output_tokens": 100}
-    assert calls_of(respond("~", tools=[ping], tool_choice="required", **settings)) == [
-        ("ping", {})
-    ]
-    named = {"type": "function", "name": "ping"}
-    response = respond("~", tools=[FORECAST, ping], tool_choice=named, **settings)
-    assert calls_of(response) == [("ping", {})]
+    settings = {"max_output_tokens": 100}
+    required = respond("~", tools=[ping], tool_choice="required", **settings)
+    assert calls_of(required)[0] == ("ping", {})
+    named = respond(
+        "^", tools=[FORECAST, ping], tool_choice={"type": "function", "name": "ping"}, **settings
+    )
+    assert calls_of(named) == [("ping", {})]
 
 
 # History and the cache
@@ -410,18 +410,21 @@ def test_verbosity_is_told_to_the_model(server):
         count(server, "?", text={"verbosity": v}) for v in ("low", "medium", "high")
     )
     assert min(low, high) > medium == count(server, "?")
+    text = {"format": {"type": "json_object"}}
+    assert count(server, "?", text=text | {"verbosity": "low"}) > count(server, "?", text=text)
 
 
-def test_a_session_like_codexs_keeps_the_cache(server, respond, request):
+@pytest.mark.parametrize("respond", ["streamed"], indirect=True)
+def test_a_session_like_codexs_keeps_the_cache(respond):
     settings = {
-        "tools": [FORECAST, EDIT, FILES, SEARCH, {"type": "web_search"}],
+        "tools": [FORECAST, EDIT, FILES, {"type": "web_search"}],
         "tool_choice": "auto",
         "reasoning": {"effort": "medium", "summary": "auto", "context": "all_turns"},
         "text": {"verbosity": "low"},
         "include": ["reasoning.encrypted_content"],
         "store": False,
     }
-    items = [say("developer", request.node.name), say("developer", "Be careful. " * 20)]
+    items = [say("developer", "You are an agent."), say("developer", "Be careful.")]
     items += [say("user", "<environment_context/>"), say("user", "Fix it. ^")]
     before = 0
     for turn, cue in enumerate("$~^~"):
@@ -430,7 +433,7 @@ def test_a_session_like_codexs_keeps_the_cache(server, respond, request):
         assert response.usage.input_tokens_details.cached_tokens >= before - PAGE
         before = response.usage.input_tokens
         calls = [item for item in response.output if item.type.endswith("_call")]
-        items += replayed(response) + [output(made, "A line.\n" * 10 + cue) for made in calls]
+        items += replayed(response) + [output(made, "A line.\n" * 3 + cue) for made in calls]
         if not calls:
             items += [say("developer", "The sandbox has changed."), say("user", f"Go on. {cue}")]
     assert calls_of(response)

@@ -119,6 +119,7 @@ static sluice_status read_named_choice(responses_reading *reading, const sl_fiel
     if (!json_object_getn(reading->toolbox->origins, name.data, name.size))
         return sl_field_invalid(field, error, "names a tool that the request does not offer");
     reading->base.request->call_name = name;
+    reading->base.request->single_call = true; /* the API promises exactly one */
     return SLUICE_OK;
 }
 
