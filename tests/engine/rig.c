@@ -6,7 +6,8 @@
 
 double device_time;
 bool device_fails;
-int prompt_passes;
+int prompt_passes, warnings;
+sluice_error last_warning;
 
 static const sl_backend_ops *real_ops;
 static sl_backend_ops timed_ops;
@@ -31,6 +32,25 @@ static sluice_status finish_or_fail(sl_backend *backend, int32_t *tokens, sluice
     if (!device_fails) return SLUICE_OK;
     device_fails = false;
     return sl_fail(error, SLUICE_ERR_DEVICE, "the device has failed");
+}
+
+static sluice_status export_timed(sl_backend *backend, sl_part_kind kind, int index, void *to,
+                                  sluice_error *error) {
+    device_time += PART_SECONDS;
+    return real_ops->export_part(backend, kind, index, to, error);
+}
+
+static sluice_status import_timed(sl_backend *backend, sl_part_kind kind, int index,
+                                  const void *from, sluice_error *error) {
+    device_time += PART_SECONDS;
+    return real_ops->import_part(backend, kind, index, from, error);
+}
+
+static void keep_warning(void *user, const char *line) {
+    (void)user;
+    if (strstr(line, "warning") != line) return;
+    warnings++;
+    sl_error_set(&last_warning, SLUICE_OK, "%s", line);
 }
 
 static void keep_last_layers(sl_weights *weights, int count) {
@@ -70,7 +90,12 @@ static sluice_status load(rig *r, rig_options options, sluice_error *error) {
         .device = "cpu",
         .threads = 1,
 #endif
-        .deterministic = true,
+        .deterministic = !options.may_split,
+        .log = keep_warning,
+        .kv_bits = options.kv_bits,
+        .gdn_kernel = options.gdn_kernel,
+        .cache_dir = options.cache_dir,
+        .cache_bytes = options.cache_bytes,
         .draft_tokens = options.drafter ? options.draft_tokens : SLUICE_DRAFT_OFF,
         .drafter = options.drafter,
         .draft_model = options.draft_model,
@@ -89,6 +114,7 @@ static sluice_status load(rig *r, rig_options options, sluice_error *error) {
 
 rig open_rig(rig_options options) {
     rig r = {0};
+    warnings = 0;
     sluice_error error;
     if (sl_engine_create("models/sluice-mini.gguf", &r.engine, &error))
         fail_msg("%s", error.message);
@@ -106,6 +132,8 @@ rig open_rig(rig_options options) {
     timed_ops = *real_ops;
     timed_ops.begin = begin_timed;
     timed_ops.finish = finish_or_fail;
+    timed_ops.export_part = export_timed;
+    timed_ops.import_part = import_timed;
     r.engine->model->backend->ops = &timed_ops;
     return r;
 }

@@ -30,6 +30,10 @@ typedef struct {
     int32_t poison;                    /* unless 0, a token whose embedding is not finite */
     const char *drafter, *draft_model; /* without a drafter, speculation is off */
     int draft_tokens;
+    int kv_bits;
+    const char *gdn_kernel, *cache_dir;
+    int64_t cache_bytes;
+    bool may_split;     /* the device is not asked to be deterministic */
     bool for_sequences; /* the engine has no scheduler */
 } rig_options;
 
@@ -50,6 +54,11 @@ extern double device_time;
 /* The next pass reports a failure. */
 extern bool device_fails;
 extern int prompt_passes;
+/* What exporting or importing a page or a snapshot adds to `device_time`. */
+#define PART_SECONDS 0.02
+/* In the log, since a rig was last opened. */
+extern int warnings;
+extern sluice_error last_warning;
 
 typedef struct {
     uint64_t ticket;

@@ -72,9 +72,11 @@ sluice_status sl_header_read(const uint8_t *header, uint64_t file_bytes, sl_labe
     header_fields fields;
     if (file_bytes < sizeof fields) return sl_fail(error, SLUICE_ERR_FORMAT, "is cut off");
     memcpy(&fields, header, sizeof fields);
-    if (memcmp(fields.magic, MAGIC, sizeof fields.magic) == 0 && fields.version > SL_PIECE_VERSION)
+    if (memcmp(fields.magic, MAGIC, sizeof fields.magic) != 0)
+        return sl_fail(error, SLUICE_ERR_FORMAT, "does not begin as a cache file does");
+    if (fields.version != SL_PIECE_VERSION)
         return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
-                       "is of format version %" PRIu32 ", and this release reads up to %d",
+                       "is of format version %" PRIu32 ", and this release reads version %d",
                        fields.version, SL_PIECE_VERSION);
     *label = fields.label;
     if (fields.header_sum != header_sum(&fields) || label->kind < SL_PLAIN_PAGE ||

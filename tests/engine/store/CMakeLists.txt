@@ -1,0 +1,5 @@
+sluice_test(store_files SOURCES test_files.c scratch.c LIBRARIES sluice test_drafts)
+sluice_test(store_index SOURCES test_index.c LIBRARIES sluice)
+set(sources test_store.c scratch.c ../rig.c)
+sluice_test(store SOURCES ${sources} LIBRARIES sluice test_drafts)
+sluice_gpu_test(store SOURCES ${sources} LIBRARIES sluice test_drafts)
