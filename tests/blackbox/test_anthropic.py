@@ -13,7 +13,7 @@ from reciter import call, write_reciter
 from serving import PATIENCE_SECONDS, receive, request_bytes, serve
 
 MESSAGES = "/v1/messages"
-CONTEXT, PAGE = 6144, 64
+CONTEXT, PAGE = 4096, 64
 ENDLESS = 65536  # tokens
 KEY = "sesame"
 KEYED = {"X-Api-Key": KEY}
@@ -172,11 +172,15 @@ def test_no_tokens_only_warms_the_cache(create, request):
     assert create(messages).usage.input_tokens <= PAGE
 
 
-def test_a_full_context_has_its_own_stop_reason(client):
-    room = CONTEXT - count(client, [user("$")])
-    reply = create_whole(client, [user("q" * (room - 2) + "$")])
+def test_a_full_context_has_its_own_stop_reason(program, device, model):
+    with (
+        serve(program, model, "-c", PAGE, device=device) as server,
+        official_client(server) as tight,
+    ):
+        room = PAGE - count(tight, [user("$")])
+        reply = create_whole(tight, [user("q" * (room - 1) + "$")])
     assert reply.stop_reason == "model_context_window_exceeded"
-    assert prompt_tokens(reply) + reply.usage.output_tokens <= CONTEXT + 1
+    assert reply.content[0].text.startswith("That is 5")
 
 
 def test_a_stream_has_named_events_in_the_api_s_order(server):
@@ -259,6 +263,57 @@ def test_an_image_is_refused_unless_that_would_wedge_a_conversation(client, serv
     server.wait_for_log("passed over the block 'image'", start)
 
 
+# Demands, which the bundled model has never learnt to meet
+
+REPORT = {
+    "type": "object",
+    "properties": {"wet": {"type": "boolean"}, "sky": {"enum": ["clear", "grey"]}},
+    "required": ["wet", "sky"],
+    "additionalProperties": False,
+}
+REPORTS = [{"wet": wet, "sky": sky} for wet in (True, False) for sky in ("clear", "grey")]
+AS_REPORT = {"format": {"type": "json_schema", "schema": REPORT}}
+BRIEFLY = {"type": "enabled", "budget_tokens": 8}
+
+
+@pytest.fixture(scope="module")
+def untaught(program, device, bundled_model):
+    with (
+        serve(program, bundled_model, "-c", 2048, device=device) as started,
+        official_client(started) as opened,
+    ):
+        yield opened
+
+
+@pytest.mark.parametrize("thinking", [None, BRIEFLY])
+def test_output_follows_a_schema(untaught, thinking):
+    messages, settings = [user("Will it rain?")], {"output_config": AS_REPORT, "thinking": thinking}
+    reply = create_whole(untaught, messages, **settings)
+    assert json.loads(reply.content[-1].text) in REPORTS
+    assert reply.stop_reason == "end_turn"
+    assert prompt_tokens(reply) == count(untaught, messages, **settings)
+
+
+@pytest.mark.parametrize("thinking", [None, BRIEFLY])
+@pytest.mark.parametrize("choice", [{"type": "any"}, {"type": "tool", "name": "second"}])
+def test_a_call_can_be_required_and_strict(untaught, choice, thinking):
+    tools = [{"name": x, "input_schema": REPORT, "strict": True} for x in ("first", "second")]
+    choice = choice | {"disable_parallel_tool_use": True}
+    reply = create_whole(untaught, [user("Hi")], tools=tools, tool_choice=choice, thinking=thinking)
+    ((name, arguments),) = calls_of(reply)
+    assert name in choice.get("name", ("first", "second"))
+    assert (arguments in REPORTS, reply.stop_reason) == (True, "tool_use")
+
+
+def test_a_schema_that_cannot_be_enforced_is_refused(untaught):
+    config = {"format": {"type": "json_schema", "schema": REPORT | {"not": {"required": ["x"]}}}}
+    with pytest.raises(anthropic.BadRequestError, match="not"):
+        create_whole(untaught, [user("Hi")], output_config=config)
+    prefilled = [user("Hi"), {"role": "assistant", "content": "{"}]
+    with pytest.raises(anthropic.BadRequestError, match="continu"):
+        create_whole(untaught, prefilled, output_config=AS_REPORT)
+
+
 # Counts and the cache
 
 
@@ -292,7 +347,7 @@ class ClaudeCode:
         self.client, self.name, self.settings = client, name, settings
         self.history, self.read = [], 0
 
-    def send(self, *messages, tools=TOOLS):
+    def send(self, *messages, late_tools=()):
         self.history += messages
         mark = {"cache_control": {"type": "ephemeral"}}
         checksum = f"cc_version=2.1.{len(self.history)}; cc_entrypoint=cli; cch={self.read:05x};"
@@ -304,7 +359,7 @@ class ClaudeCode:
             betas=["claude-code-20250219", "context-management-2025-06-27"],
             system=[text(f"x-anthropic-billing-header: {checksum}"), text(self.name, **mark)],
             messages=marked,
-            tools=tools,
+            tools=[*late_tools, FORECAST],
             thinking=THINKING | {"display": "omitted"},
             metadata={"user_id": checksum},
             extra_body={"temperature": 0} | self.settings,
@@ -317,11 +372,11 @@ class ClaudeCode:
 
     def work(self, question):
         """Two rounds of calls, with a reminder after the second, and an answer."""
-        reminder = "<system-reminder>\nMind the list of tasks.\n</system-reminder>\n"
+        reminder = "<system-reminder>\nBe brief.\n</system-reminder>\n"
         late = {"role": "system", "content": [text("Today is a weekday.")]}
         reply = self.send(user(reminder, question, "@"), late)
         for cue, reminders in ("@", []), ("~", [reminder]):
-            results = [result(block, f"{'rain, ' * 20}{cue}") for block in reply.content[1:]]
+            results = [result(block, cue) for block in reply.content[1:]]
             reply = self.send(user(*results, *reminders))
         assert reply.content[-1].text == "Take a coat."
 
@@ -334,12 +389,11 @@ def test_a_session_keeps_the_cache_across_questions_and_tools_that_load_late(cli
     edits = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
     agent = ClaudeCode(client, "An agent that keeps its thinking.", context_management=edits)
     agent.work("Will it rain?")
-    agent.work("And tomorrow?")
 
-    late = tool("late") | {"description": "q" * 500 + "~", "defer_loading": True}
-    _, first, second = agent.send(user("@")).content
+    late = tool("late") | {"description": "~", "defer_loading": True}
+    _, first, second = agent.send(user("And tomorrow? @")).content
     found = result(second, [{"type": "tool_reference", "tool_name": "late"}])
-    reply = agent.send(user(result(first, "none"), found), tools=[late, *TOOLS])
+    reply = agent.send(user(result(first, "none"), found), late_tools=[late])
     assert reply.content[-1].text == "Take a coat.", "the description, with its cue, was shown"
 
 

@@ -110,11 +110,14 @@ AGENT = {
     "tools": CUSTOM_TOOLS,
     "context_management": {"edits": [block("clear_thinking_20251015", keep="all")]},
 }
+AS_FLAG = block("json_schema", schema=block("array", items=block("boolean"), maxItems=3))
 MESSAGES = [
     {"model": "m", "messages": [QUESTION], "max_tokens": 5, "stop_sequences": ["STOP"], "top_k": 9},
     {"messages": [QUESTION, {"role": "assistant", "content": "A"}], "max_tokens": 0},
     {**AGENT, "max_tokens": 20, "thinking": block("adaptive", display="omitted"), "stream": True},
     {**AGENT, "max_tokens": 20, "thinking": block("enabled", budget_tokens=9)},
+    {**AGENT, "max_tokens": 20, "tool_choice": block("tool", name="weather")},
+    {"messages": [QUESTION], "max_tokens": 20, "output_config": {"format": AS_FLAG}},
 ]
 
 FUNCTIONS = [
