@@ -59,42 +59,41 @@ static const sl_tool_kind LOCAL_SHELL = {
             "required": ["type", "command", "env"],
             "additionalProperties": false},
         "strict": true})};
-        /* clang-format on */
+/* clang-format on */
 
-        static const sl_tool_kind *const KINDS[] = {
-            &sl_function_kind, &sl_custom_kind, &sl_search_kind, &PATCH, &SHELL, &LOCAL_SHELL};
+static const sl_tool_kind *const KINDS[] = {
+    &sl_function_kind, &sl_custom_kind, &sl_search_kind, &PATCH, &SHELL, &LOCAL_SHELL};
 
-        const sl_tool_kind *sl_kind_of_tool(sl_string type) {
-            for (size_t i = 0; i < SL_COUNT(KINDS); i++)
-                if (sl_string_is(type, KINDS[i]->tool)) return KINDS[i];
-            return NULL;
-        }
+const sl_tool_kind *sl_kind_of_tool(sl_string type) {
+    for (size_t i = 0; i < SL_COUNT(KINDS); i++)
+        if (sl_string_is(type, KINDS[i]->tool)) return KINDS[i];
+    return NULL;
+}
 
-        const sl_tool_kind *sl_kind_of_call(sl_string type) {
-            for (size_t i = 0; i < SL_COUNT(KINDS); i++)
-                if (sl_string_is(type, KINDS[i]->call)) return KINDS[i];
-            return NULL;
-        }
+const sl_tool_kind *sl_kind_of_call(sl_string type) {
+    for (size_t i = 0; i < SL_COUNT(KINDS); i++)
+        if (sl_string_is(type, KINDS[i]->call)) return KINDS[i];
+    return NULL;
+}
 
-        const sl_tool_kind *sl_kind_of_output(sl_string type) {
-            for (size_t i = 0; i < SL_COUNT(KINDS); i++)
-                if (sl_string_is(type, KINDS[i]->output)) return KINDS[i];
-            return NULL;
-        }
+const sl_tool_kind *sl_kind_of_output(sl_string type) {
+    for (size_t i = 0; i < SL_COUNT(KINDS); i++)
+        if (sl_string_is(type, KINDS[i]->output)) return KINDS[i];
+    return NULL;
+}
 
-        bool sl_is_hosted(const sl_field *object) {
-            /* Dated versions of a tool, and the types of its items, begin with its own type. */
-            static const char *const hosted[] = {
-                "web_search", "file_search", "code_interpreter", "image_generation",
-                "mcp",        "computer",    "program",          "clock"};
-            sl_field type = sl_field_member(object, "type");
-            for (size_t i = 0; i < SL_COUNT(hosted); i++)
-                if (sl_starts_with(sl_string_of_json(type.json), sl_string_of(hosted[i])))
-                    return true;
+bool sl_is_hosted(const sl_field *object) {
+    /* Dated versions of a tool, and the types of its items, begin with its own type. */
+    static const char *const hosted[] = {"web_search",       "file_search", "code_interpreter",
+                                         "image_generation", "mcp",         "computer",
+                                         "program",          "clock"};
+    sl_field type = sl_field_member(object, "type");
+    for (size_t i = 0; i < SL_COUNT(hosted); i++)
+        if (sl_starts_with(sl_string_of_json(type.json), sl_string_of(hosted[i]))) return true;
 
-            sl_field execution = sl_field_member(object, "execution");
-            if (sl_field_is(&type, sl_search_kind.tool)) return !sl_field_is(&execution, "client");
-            sl_field environment = sl_field_member(object, "environment");
-            sl_field place = sl_field_member(&environment, "type");
-            return sl_field_is(&type, SHELL.tool) && place.json && !sl_field_is(&place, "local");
-        }
+    sl_field execution = sl_field_member(object, "execution");
+    if (sl_field_is(&type, sl_search_kind.tool)) return !sl_field_is(&execution, "client");
+    sl_field environment = sl_field_member(object, "environment");
+    sl_field place = sl_field_member(&environment, "type");
+    return sl_field_is(&type, SHELL.tool) && place.json && !sl_field_is(&place, "local");
+}
