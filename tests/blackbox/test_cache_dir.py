@@ -109,13 +109,13 @@ def test_a_long_conversation_survives_a_restart(start, tmp_path):
     with start(folder) as server:
         warm, cached = chat(server, messages)
         server.wait_for_log(rf"{cached} of {tokens} tokens cached \({cached} from disk\)")
+        assert server.metrics()["sluice_cache_dir_tokens_total"] == cached
         messages += [cold["message"], {"role": "user", "content": "What is a glacier?"}]
         assert chat(server, messages)[1] >= tokens - 2 * PAGE
         wait_until_saved(server)
         metrics = server.metrics()
     assert warm == cold
     assert cached >= tokens - PAGE
-    assert metrics["sluice_cache_dir_tokens_total"] == cached
     read, wrote = (metrics[f"sluice_cache_dir_{way}_bytes_total"] for way in ("read", "written"))
     assert wrote < read / 2
     assert read <= metrics["sluice_cache_dir_bytes"]
