@@ -245,6 +245,46 @@ static void the_limit_evicts_what_was_used_longest_ago(void **state) {
     close_rig(&r);
 }
 
+/* Texts 0 to 2 share their first OPENING pages, and so do 3 to 5. */
+static sl_job relative(int text) {
+    sl_job job = chat(text / 3);
+    job.prompt.ids[OPENING * PAGE + 20] += text;
+    job.max_tokens = PAGE + 4; /* so that it needs a further page, and may be set aside */
+    return job;
+}
+
+static void a_crowd_in_little_memory_and_disk_gets_its_lone_replies(void **state) {
+    enum { TEXTS = 6, JOBS = 60 };
+    static reply cold[TEXTS], replies[JOBS];
+    uint64_t seed = 5;
+    int first = sweep_from(0, JOBS - 6), chosen[JOBS];
+    rig r = open_rig((rig_options){.slots = 3,
+                                   .context = 8 * PAGE,
+                                   .pool_tokens = 15 * PAGE,
+                                   .snapshots = 2,
+                                   .cache_dir = *state,
+                                   .cache_bytes = 5 << 19});
+    for (int text = 0; text < TEXTS; text++) cold[text] = run(&r, relative(text));
+    for (int i = first; i < JOBS; i++) {
+        chosen[i] = (int)random_below(&seed, TEXTS);
+        submit(&r, relative(chosen[i]), &replies[i]);
+        for (uint64_t steps = random_below(&seed, PAGE); steps; steps--) step(&r);
+        if (!random_below(&seed, 4))
+            sl_scheduler_cancel(r.scheduler,
+                                replies[i - random_below(&seed, 1 + (i > first))].ticket);
+        assert_true(counts_of(&r).store.bytes <= counts_of(&r).store.limit);
+    }
+    drain(&r);
+    for (int i = first; i < JOBS; i++)
+        if (replies[i].outcome.error.status != SLUICE_ERR_CANCELLED)
+            assert_same_reply(&replies[i], &cold[chosen[i]]);
+    if (!first) assert_true(counts_of(&r).disk_tokens > 0);
+    assert_int_equal(warnings, 0);
+    close_rig(&r);
+    (void)run_alone(on(state), job_of(text_numbered(0), 1, 1));
+    assert_false(warnings);
+}
+
 static sluice_status fail_to_import(sl_backend *backend, sl_part_kind kind, int index,
                                     const void *from, sluice_error *error) {
     (void)backend, (void)index, (void)from;
@@ -312,6 +352,7 @@ int main(void) {
         folder_test(damage_costs_what_lies_beyond_it_and_heals),
         folder_test(failing_writes_get_one_line_and_leave_no_file),
         folder_test(the_limit_evicts_what_was_used_longest_ago),
+        folder_test(a_crowd_in_little_memory_and_disk_gets_its_lone_replies),
         folder_test(a_device_that_fails_in_a_copy_ends_the_job),
         folder_test(the_library_takes_a_folder_for_a_scheduler_alone),
     };
