@@ -54,6 +54,10 @@ static const bench_case CASES[] = {
      "{'id': '3f2a9c1e-7b4d-4e0a-9c55-0d1f6a8b2e47', 'user': 'kari_nordmann',"
      " 'email': 'kari.nordmann@example.org', 'joined': '2024-02-29T08:30:00Z'}",
      false},
+    {"only an address", "{'properties': {'url': {'format': 'uri', 'maxLength': 2083}}}",
+     "{'url': 'https://example.org/rivers/glomma?page=2'}", false},
+    {"only an e-mail address", "{'properties': {'email': {'format': 'email'}}}",
+     "{'email': 'kari.nordmann@example.org'}", false},
     {"a call among 40 tools", RECORD(""), CALL_REPLY, true}};
 
 typedef struct {

@@ -73,11 +73,11 @@ static bool explore(explorer *e) {
     return true;
 }
 
-static bool revise_live(const sl_automaton *a, sl_state *state) {
-    if (state->live) return false;
-    state->live = state->accepts;
-    for (int s = 0; s < SL_SYMBOLS; s++) state->live |= a->states[state->next[s]].live;
-    return state->live;
+static bool revise_distance(const sl_automaton *a, sl_state *state) {
+    int before = state->distance;
+    for (int s = 0; s < SL_SYMBOLS; s++)
+        state->distance = (uint16_t)SL_MIN(state->distance, a->states[state->next[s]].distance + 1);
+    return state->distance < before;
 }
 
 static bool revise_freedom(const sl_automaton *a, sl_state *state) {
@@ -85,8 +85,8 @@ static bool revise_freedom(const sl_automaton *a, sl_state *state) {
     if (!elastic) return false;
     for (int s = 0; s < SL_SYMBOLS; s++) {
         const sl_state *next = &a->states[state->next[s]];
-        goes_on |= next->live;
-        elastic &= next->elastic || !next->live;
+        goes_on |= state->next[s] != SL_DEAD_STATE;
+        elastic &= next->elastic || state->next[s] == SL_DEAD_STATE;
         settled &= next->settled || !is_known_symbol(s);
     }
     elastic &= goes_on;
@@ -107,12 +107,35 @@ static bool revise_all(sl_automaton *a, bool (*revise)(const sl_automaton *, sl_
     return true;
 }
 
+uint8_t sl_class_of(uint8_t byte) {
+    enum { LOWER, UPPER, DIGIT, UNDERSCORE, SPACE, CONTROL, PUNCTUATION, BEYOND_ASCII };
+    if (byte >= SL_BEYOND_ASCII) return 1 << BEYOND_ASCII;
+    if (byte <= ' ') return 1 << (byte == ' ' ? SPACE : CONTROL);
+    if (byte >= 'a' && byte <= 'z') return 1 << LOWER;
+    if (byte >= 'A' && byte <= 'Z') return 1 << UPPER;
+    if (byte >= '0' && byte <= '9') return 1 << DIGIT;
+    return 1 << (byte == '_' ? UNDERSCORE : PUNCTUATION);
+}
+
+static void cut_dead_ends(sl_automaton *a, sl_state *state) {
+    state->loops = UINT8_MAX;
+    for (int s = 0; s < SL_SYMBOLS; s++) {
+        if (a->states[state->next[s]].distance == SL_NO_WAY) state->next[s] = SL_DEAD_STATE;
+        if (is_known_symbol(s) && &a->states[state->next[s]] != state)
+            state->loops &= (uint8_t)~sl_class_of((uint8_t)s);
+    }
+}
+
 static bool analyse(sl_automaton *a, sl_budget *budget) {
-    if (!revise_all(a, revise_live, budget)) return false;
     for (sl_state *state = a->states; state < a->states + a->count; state++) {
+        state->distance = state->accepts ? 0 : SL_NO_WAY;
         state->elastic = state->settled = state->accepts;
-        for (int s = 0; s < SL_SYMBOLS; s++)
-            if (!a->states[state->next[s]].live) state->next[s] = SL_DEAD_STATE;
+    }
+    if (!revise_all(a, revise_distance, budget)) return false;
+    a->farthest = 0;
+    for (sl_state *state = a->states; state < a->states + a->count; state++) {
+        cut_dead_ends(a, state);
+        if (state->distance != SL_NO_WAY) a->farthest = SL_MAX(a->farthest, state->distance);
     }
     return revise_all(a, revise_freedom, budget);
 }
@@ -168,35 +191,32 @@ sl_automaton *sl_automaton_filter(const sl_automaton *a, const sl_automaton *b, 
 
 typedef struct {
     const sl_automaton *a;
-    int32_t shortest, longest;
-} bounds;
+    int32_t shortest;
+} bound;
 
 typedef struct {
     int32_t state, length;
 } counted;
 
 static bool step_counted(void *context, const void *key, int symbol, void *next) {
-    const bounds *b = context;
+    const bound *b = context;
     const counted *from = key;
     counted *to = next;
     to->state = b->a->states[from->state].next[symbol];
-    if (!b->a->states[to->state].elastic) to->length = from->length + 1;
-    if (b->longest == SL_UNBOUNDED) to->length = SL_MIN(to->length, b->shortest);
-    return to->state != SL_DEAD_STATE &&
-           (from->length < b->longest || b->a->states[from->state].elastic);
+    if (!b->a->states[to->state].elastic) to->length = SL_MIN(from->length + 1, b->shortest);
+    return to->state != SL_DEAD_STATE;
 }
 
 static bool counted_accepts(void *context, const void *key) {
-    const bounds *b = context;
+    const bound *b = context;
     const counted *at = key;
     const sl_state *state = &b->a->states[at->state];
     return state->elastic || (state->accepts && at->length >= b->shortest);
 }
 
-sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, int32_t longest,
-                                 sl_budget *budget) {
+sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, sl_budget *budget) {
     static const counted first = {SL_FIRST_STATE, 0};
-    bounds b = {a, shortest, longest};
+    bound b = {a, shortest};
     return sl_automaton_build(
         &(sl_blueprint){sizeof first, &first, NULL, step_counted, counted_accepts, &b}, budget);
 }

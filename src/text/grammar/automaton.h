@@ -7,18 +7,20 @@
 #include "weights/metadata.h"
 
 enum { SL_BEYOND_ASCII = 128, SL_SYMBOLS, SL_MAX_STATES = 4096, SL_UNBOUNDED = INT32_MAX };
-enum { SL_DEAD_STATE, SL_FIRST_STATE };
+enum { SL_DEAD_STATE, SL_FIRST_STATE, SL_NO_WAY = UINT16_MAX };
 
 typedef struct {
     uint16_t next[SL_SYMBOLS]; /* dead, unless some string leads from there to acceptance */
+    uint16_t distance;         /* in characters, to acceptance; or SL_NO_WAY */
+    uint8_t loops;             /* the classes whose every character leads back to it */
     bool accepts;
-    bool live;    /* it accepts, now or later */
     bool elastic; /* it accepts, can go on, and so does every state that it leads to */
     bool settled; /* it accepts whatever follows */
 } sl_state;
 
 typedef struct {
     int count;
+    int farthest; /* of the distances but SL_NO_WAY */
     sl_state states[];
 } sl_automaton;
 
@@ -39,10 +41,12 @@ sl_automaton *sl_automaton_build(const sl_blueprint *blueprint, sl_budget *budge
 /* The strings of `a`, or of any kind if that is NULL, that are in `b` or that are not. */
 sl_automaton *sl_automaton_filter(const sl_automaton *a, const sl_automaton *b, bool in_b,
                                   sl_budget *budget);
-/* `a` without the paths that cannot end at a length within the bounds. It stops counting where any
+/* `a` without the paths that must end before `shortest` characters. It stops counting where any
  * length can be had, so its user must count too. */
-sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, int32_t longest,
-                                 sl_budget *budget);
+sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, sl_budget *budget);
+
+/* One of eight bits, for bytes that patterns tend to treat alike. */
+uint8_t sl_class_of(uint8_t byte);
 
 /* A character takes its step at its first byte. */
 static inline uint16_t sl_automaton_step(const sl_automaton *a, uint16_t state, uint8_t byte) {

@@ -56,23 +56,16 @@ static bool spells_everything(const sl_trie *trie) {
     return true;
 }
 
-static bool fits_text(sl_text_style style, sl_string bytes) {
-    sl_text_rule rule = {.longest = SL_UNBOUNDED, .style = style};
-    sl_text_cursor cursor = sl_text_start(&rule);
-    for (size_t i = 0; i < bytes.size; i++)
-        if (!sl_text_take(&rule, &cursor, (uint8_t)bytes.data[i])) return false;
-    return true;
-}
-
 static bool index_style(sl_lexicon *l, sl_text_style style, const sl_tokens *sorted) {
     uint32_t *plain = l->styles[style].plain = calloc(l->words, sizeof *plain);
     int32_t *special = calloc(sorted->count, sizeof *special);
+    sl_text_rule rule = {.longest = SL_UNBOUNDED, .style = style};
     size_t count = 0;
     for (size_t i = 0; plain && special && i < sorted->count; i++) {
         sl_string bytes = sl_tokenizer_bytes(l->tokenizer, sorted->ids[i]);
         if (sl_text_is_special(style, bytes))
             special[count++] = sorted->ids[i];
-        else if (fits_text(style, bytes))
+        else if (sl_text_takes_all(&rule, sl_text_start(&rule), bytes))
             sl_set_add(plain, sorted->ids[i]);
     }
     bool built =

@@ -27,7 +27,7 @@ struct sl_lexicon {
         sl_trie special;
         uint32_t *plain; /* the others that a string of any length and pattern could take */
     } styles[SL_TEXT_STYLES];
-    uint32_t *up_to; /* for each count below `longest`, those that begin no more characters */
+    uint32_t *up_to; /* for each count up to `longest`, those that begin no more characters */
 };
 
 static inline void sl_set_add(uint32_t *set, int32_t token) {

@@ -60,7 +60,8 @@ static void search_automaton(const sl_automaton *automaton, const sl_trie *trie,
     for (const sl_trie_node *child = children; child < children + node->child_count; child++) {
         uint16_t next = sl_automaton_step(automaton, state, child->byte);
         if (next == SL_DEAD_STATE) continue;
-        bool whole = automaton->states[next].settled || !child->child_count;
+        const sl_state *reached = &automaton->states[next];
+        bool whole = reached->settled || !(child->classes_below & ~reached->loops);
         add_tokens(trie, child->first, whole ? child->end : sl_trie_own_end(trie, child), set);
         if (!whole) search_automaton(automaton, trie, child, next, set);
     }
@@ -75,14 +76,32 @@ static const uint32_t *tokens_of_state(sl_masker *k, const sl_automaton *automat
     return set;
 }
 
-static void add_plain_tokens(sl_masker *k, const sl_text_rule *rule, const sl_text_cursor *cursor,
-                             uint32_t *restrict set) {
+static const uint32_t *up_to(const sl_lexicon *l, int32_t characters) {
+    return l->up_to + (size_t)SL_MIN(SL_MAX(characters, 0), l->longest) * l->words;
+}
+
+/* A token that leaves less room than its pattern may need is tried by itself. */
+static void add_patterned_tokens(sl_masker *k, const sl_text_rule *rule, sl_text_cursor cursor,
+                                 uint32_t *set) {
     const sl_lexicon *l = k->lexicon;
-    const uint32_t *plain = l->styles[rule->style].plain;
-    const uint32_t *brief = l->up_to + (size_t)SL_MIN(cursor->room, l->longest) * l->words;
-    const uint32_t *fit =
-        cursor->state ? tokens_of_state(k, rule->automaton, cursor->state) : plain;
-    for (size_t i = 0; i < l->words; i++) set[i] |= plain[i] & brief[i] & fit[i];
+    const uint32_t *plain = l->styles[rule->style].plain, *brief = up_to(l, cursor.room);
+    const uint32_t *sure = up_to(l, cursor.room - rule->automaton->farthest);
+    const uint32_t *matching = tokens_of_state(k, rule->automaton, cursor.state);
+    for (size_t i = 0; i < l->words; i++) {
+        uint32_t likely = plain[i] & matching[i] & brief[i];
+        set[i] |= likely & sure[i];
+        for (uint32_t doubtful = likely & ~set[i]; doubtful; doubtful &= doubtful - 1) {
+            int32_t token = (int32_t)i * SL_MASK_WORD_BITS + __builtin_ctz(doubtful);
+            if (sl_text_takes_all(rule, cursor, sl_tokenizer_bytes(l->tokenizer, token)))
+                sl_set_add(set, token);
+        }
+    }
+}
+
+static void add_plain_tokens(const sl_lexicon *l, sl_text_style style, int32_t room,
+                             uint32_t *restrict set) {
+    const uint32_t *plain = l->styles[style].plain, *brief = up_to(l, room);
+    for (size_t i = 0; i < l->words; i++) set[i] |= plain[i] & brief[i];
 }
 
 /* Counts that no token can use up are all alike. */
@@ -91,7 +110,9 @@ static uint64_t hash_of(const sl_masker *k, sl_group group) {
     uint64_t hash = XXH3_64bits(m->frames, (size_t)group.frames * sizeof *m->frames);
     for (int i = 0; i < group.count; i++) {
         sl_thread thread = m->threads[i];
-        thread.text.room = SL_MIN(thread.text.room, k->lexicon->longest);
+        const sl_automaton *automaton = sl_rule_at(m->grammar, thread.rule)->text.automaton;
+        int32_t ample = k->lexicon->longest + (automaton ? automaton->farthest : 0);
+        thread.text.room = SL_MIN(thread.text.room, ample);
         thread.text.owed = SL_MIN(thread.text.owed, k->lexicon->longest);
         hash = XXH3_64bits_withSeed(&thread, sizeof thread, hash);
     }
@@ -105,7 +126,10 @@ static const uint32_t *tokens_in_text(sl_masker *k, sl_group group) {
     for (const sl_thread *t = k->machine->threads; t < k->machine->threads + group.count; t++) {
         const sl_text_rule *rule = &sl_rule_at(k->machine->grammar, t->rule)->text;
         const sl_trie *special = &k->lexicon->styles[rule->style].special;
-        add_plain_tokens(k, rule, &t->text, set);
+        if (t->text.state)
+            add_patterned_tokens(k, rule, t->text, set);
+        else
+            add_plain_tokens(k->lexicon, rule->style, t->text.room, set);
         if (!searched[rule->style]) search(k->machine, special, special->nodes, group, set);
         searched[rule->style] = true;
     }

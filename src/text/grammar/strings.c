@@ -72,11 +72,11 @@ void sl_strings_remove(sl_compiler *c, sl_text_rule *strings, sl_string pattern)
 sl_rule_id sl_strings_rule(sl_compiler *c, sl_text_rule strings, sl_text_style style) {
     strings.style = style;
     if (strings.shortest > strings.longest) return SL_NEVER;
-    if (strings.automaton && (strings.shortest > 0 || strings.longest != SL_UNBOUNDED))
-        replace_automaton(c, &strings,
-                          sl_automaton_prune(strings.automaton, strings.shortest, strings.longest,
-                                             c->schema.budget));
-    if (strings.automaton && !strings.automaton->states[SL_FIRST_STATE].live) return SL_NEVER;
+    if (strings.automaton && strings.shortest > strings.automaton->states[SL_FIRST_STATE].distance)
+        replace_automaton(
+            c, &strings, sl_automaton_prune(strings.automaton, strings.shortest, c->schema.budget));
+    int distance = strings.automaton ? strings.automaton->states[SL_FIRST_STATE].distance : 0;
+    if (distance == SL_NO_WAY || distance > strings.longest) return SL_NEVER;
     sl_rule_id text = sl_add_rule(c->grammar, (sl_rule){SL_RULE_TEXT, .text = strings});
     return sl_literal(c->grammar, style == SL_TEXT_RAW || style == SL_TEXT_NAME ? "" : "\"", text);
 }

@@ -101,9 +101,13 @@ static bool avoids_tags(sl_text_cursor *cursor, uint8_t byte) {
     return cursor->tag != OPENING_SIZE && cursor->tag != sizeof TAGS - 1;
 }
 
+static bool can_finish(const sl_text_rule *rule, const sl_text_cursor *cursor, uint16_t state) {
+    return state != SL_DEAD_STATE && rule->automaton->states[state].distance <= cursor->room;
+}
+
 static bool go_to(const sl_text_rule *rule, sl_text_cursor *cursor, uint16_t state) {
     cursor->state = rule->automaton->states[state].settled ? 0 : state;
-    return state != SL_DEAD_STATE;
+    return can_finish(rule, cursor, state);
 }
 
 /* Under a pattern, the only escapes are those of characters that need one. */
@@ -112,7 +116,7 @@ static bool follows_pattern(const sl_text_rule *rule, sl_text_cursor *cursor, in
     const uint16_t *next = rule->automaton->states[cursor->state].next;
     if (cursor->within == ESCAPE) {
         for (const char *c = ESCAPED; *c; c++)
-            if (next[(uint8_t)*c] != SL_DEAD_STATE) return true;
+            if (can_finish(rule, cursor, next[(uint8_t)*c])) return true;
         return false;
     }
     if (before != ESCAPE)
@@ -140,6 +144,12 @@ bool sl_text_take(const sl_text_rule *rule, sl_text_cursor *cursor, uint8_t byte
     return cursor->within != INVALID &&
            (rule->style == SL_TEXT_JSON || avoids_tags(cursor, byte)) &&
            (!cursor->state || follows_pattern(rule, cursor, before, byte));
+}
+
+bool sl_text_takes_all(const sl_text_rule *rule, sl_text_cursor cursor, sl_string bytes) {
+    for (size_t i = 0; i < bytes.size; i++)
+        if (!sl_text_take(rule, &cursor, (uint8_t)bytes.data[i])) return false;
+    return true;
 }
 
 bool sl_text_ends_at(const sl_text_rule *rule, const sl_text_cursor *cursor, uint8_t byte) {

@@ -15,7 +15,7 @@ typedef enum {
 } sl_text_style;
 
 typedef struct {
-    const sl_automaton *automaton; /* NULL, or already pruned to the lengths */
+    const sl_automaton *automaton; /* NULL, or already pruned to `shortest` */
     int32_t shortest, longest;     /* in characters */
     sl_text_style style;
 } sl_text_rule;
@@ -30,6 +30,7 @@ typedef struct {
 sl_text_cursor sl_text_start(const sl_text_rule *rule);
 /* False, and the cursor spoiled, unless the text can be completed after this byte. */
 bool sl_text_take(const sl_text_rule *rule, sl_text_cursor *cursor, uint8_t byte);
+bool sl_text_takes_all(const sl_text_rule *rule, sl_text_cursor cursor, sl_string bytes);
 bool sl_text_ends_at(const sl_text_rule *rule, const sl_text_cursor *cursor, uint8_t byte);
 
 /* Whether a token has a byte that can end the text, begin an escape or complete a tag. Between

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "text/grammar/automaton.h"
+
 typedef struct {
     sl_trie *trie;
     const sl_tokenizer *tokenizer;
@@ -23,7 +25,10 @@ static void add_children(builder *b, sl_trie_node *node, size_t depth) {
         last->end = i + 1;
     }
     b->count += node->child_count;
-    for (int i = 0; i < node->child_count; i++) add_children(b, &children[i], depth + 1);
+    for (sl_trie_node *child = children; child < children + node->child_count; child++) {
+        add_children(b, child, depth + 1);
+        node->classes_below |= sl_class_of(child->byte) | child->classes_below;
+    }
 }
 
 static size_t count_nodes(const sl_tokenizer *tokenizer, const int32_t *sorted, size_t count) {

@@ -9,6 +9,7 @@ typedef struct {
     uint32_t children;   /* the first; they lie together, to be scanned quickly */
     uint16_t child_count;
     uint8_t byte;
+    uint8_t classes_below; /* sl_class_of each later byte of those tokens */
 } sl_trie_node;
 
 typedef struct {
