@@ -8,6 +8,8 @@ foreach(name chat reply)
               LIBRARIES sluice_text test_drafts Threads::Threads)
 endforeach()
 
+add_subdirectory(grammar)
+
 # src/text once more, counting its own work. See test_reply_work.c.
 get_target_property(text_sources sluice_text SOURCES)
 list(TRANSFORM text_sources PREPEND ${PROJECT_SOURCE_DIR}/src/text/)
@@ -18,7 +20,3 @@ target_link_libraries(counted_text PUBLIC $<TARGET_PROPERTY:sluice_text,LINK_LIB
 target_link_options(counted_text INTERFACE LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memmem)
 sluice_test(text_reply_work SOURCES test_reply_work.c chat_support.c
             LIBRARIES counted_text test_drafts)
-
-add_executable(bench_masks ${PROJECT_SOURCE_DIR}/bench/masks.c)
-target_link_libraries(bench_masks PRIVATE sluice_text)
-set_target_properties(bench_masks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})

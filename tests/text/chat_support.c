@@ -10,17 +10,36 @@ static const char *const MARKERS[] = {SL_TURN_START, SL_TURN_END, SL_THINK_START
 
 sl_tokenizer *chat_tokenizer, *plain_tokenizer;
 
+static bool is_printable(int byte) {
+    return (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
+}
+
+/* In GPT-2's alphabet. */
+static json_t *spelling_of(sl_string bytes) {
+    sl_buffer text = text_bytes("\"");
+    for (size_t i = 0; i < bytes.size; i++) {
+        int byte = (uint8_t)bytes.data[i], stand_in = BYTE_VALUES;
+        for (int lower = 0; lower < byte; lower++) stand_in += !is_printable(lower);
+        char letter[sizeof "\\u0000"];
+        (void)snprintf(letter, sizeof letter, "\\u%04x",
+                       (uint16_t)(is_printable(byte) ? byte : stand_in));
+        sl_buffer_append_text(&text, letter);
+    }
+    sl_buffer_append_text(&text, "\"");
+    json_t *spelling = json_loads(text.data, JSON_DECODE_ANY, NULL);
+    sl_buffer_free(&text);
+    return spelling;
+}
+
 /* A byte's id is its value. */
-static sl_tokenizer *byte_tokenizer(size_t markers) {
+static sl_tokenizer *byte_tokenizer(size_t markers, const char *const *words, size_t word_count) {
     json_t *metadata = draft("{'general.architecture': 'qwen35', 'tokenizer.ggml.model': 'gpt2',"
                              " 'tokenizer.ggml.pre': 'qwen35', 'tokenizer.ggml.merges': ['Ċ Ċ']}");
     json_t *tokens = json_array(), *types = json_array();
-    for (int byte = 0, next = BYTE_VALUES; byte < BYTE_VALUES; byte++) {
-        bool printable = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-        char letter[sizeof "\"\\u0000\""];
-        (void)snprintf(letter, sizeof letter, "\"\\u%04x\"", (uint16_t)(printable ? byte : next++));
-        json_array_append_new(tokens, json_loads(letter, JSON_DECODE_ANY, NULL));
-    }
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        json_array_append_new(tokens, spelling_of((sl_string){&(char){(char)byte}, 1}));
+    for (size_t i = 0; i < word_count; i++)
+        json_array_append_new(tokens, spelling_of(sl_string_of(words[i])));
     json_array_append_new(tokens, json_string("ĊĊ"));
     while (json_array_size(types) < json_array_size(tokens))
         json_array_append_new(types, json_integer(NORMAL));
@@ -38,10 +57,14 @@ static sl_tokenizer *byte_tokenizer(size_t markers) {
     return tokenizer;
 }
 
+sl_tokenizer *tokenizer_with(const char *const *words, size_t count) {
+    return byte_tokenizer(SL_COUNT(MARKERS), words, count);
+}
+
 int open_tokenizers(void **state) {
     if (enter_scratch(state) != 0) return -1;
-    chat_tokenizer = byte_tokenizer(SL_COUNT(MARKERS));
-    plain_tokenizer = byte_tokenizer(TURN_MARKERS);
+    chat_tokenizer = byte_tokenizer(SL_COUNT(MARKERS), NULL, 0);
+    plain_tokenizer = byte_tokenizer(TURN_MARKERS, NULL, 0);
     return leave_scratch(state);
 }
 

@@ -13,6 +13,8 @@ enum { MAX_CALLS = 64 };
 extern sl_tokenizer *chat_tokenizer, *plain_tokenizer;
 int open_tokenizers(void **state);
 int close_tokenizers(void **state);
+/* Like the first, with these tokens too. It writes a file, so call it in a scratch folder. */
+sl_tokenizer *tokenizer_with(const char *const *words, size_t count);
 
 /* A token for each byte and each marker. A marker with "\1" inside is spelled out, without it. */
 sl_tokens tokens_of(const sl_tokenizer *tokenizer, sl_string text);

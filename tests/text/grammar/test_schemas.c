@@ -1,0 +1,248 @@
+/* What each keyword allows, what is refused, and what becomes of hostile schemas. */
+#include "text/grammar/support.h"
+
+enum { MAX_VALUES = 10 };
+
+typedef struct {
+    const char *schema, *valid[MAX_VALUES], *invalid[MAX_VALUES];
+} schema_case;
+
+static bool takes_whole(const sl_demands *demands, const char *value) {
+    sl_buffer reply = text_bytes(value);
+    sl_buffer_append_text(&reply, END);
+    bool taken = takes(demands, reply.data);
+    sl_buffer_free(&reply);
+    return taken;
+}
+
+static void check_cases(const schema_case *cases, size_t count, bool strict) {
+    for (const schema_case *c = cases; c < cases + count; c++) {
+        json_t *schema = c->schema ? draft(c->schema) : NULL;
+        sl_demands demands = format_demands(schema);
+        demands.strict = strict;
+        for (int i = 0; i < MAX_VALUES; i++) {
+            if (c->valid[i] && !takes_whole(&demands, c->valid[i]))
+                fail_msg("%s refuses %s", c->schema, c->valid[i]);
+            if (c->invalid[i] && takes_whole(&demands, c->invalid[i]))
+                fail_msg("%s takes %s", c->schema, c->invalid[i]);
+        }
+        json_decref(schema);
+    }
+}
+
+static void test_syntax(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {NULL,
+         {"{}", "{ }", "{'a': [1, -2.5e-07, true, null], '':{'b':'\\/'}}", "{\n\t'a': [\n  ]\n}"},
+         {"", "[]", " {}", "{} ", "{  }", "{\n\n}", "{'a' : 1}", "{'a': 1,}", "{'a': True}"}},
+        {"{'type': 'string'}",
+         {"'\\u00e9\\uD83D\\ude00\\b'", "'\xF4\x8F\xBF\xBF'", "'<\1think>'", "'</parameter>'"},
+         {"'\\ud83d'", "'\\ude00'", "'\\x'", "'\n'", "'\xC0\x80'", "'\xED\xA0\x80'", "'\xE6\xB0'",
+          "'\xF4\x90\x80\x80'", "'<think>'", "'" END "'"}},
+        {"{'type': 'number'}",
+         {"0", "-0.5", "1E+99", "9999999999999999999", "0.123456789012345678"},
+         {"01", "1.", ".5", "-", "+1", "1e", "1e100", "10000000000000000000", "1e1e1",
+          "0.1234567890123456789"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
+static void test_bounds(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {"{'type': 'integer', 'minimum': -15, 'exclusiveMaximum': 120}",
+         {"-15", "0", "119", "12"},
+         {"-16", "120", "1.0", "1e1", "-0"}},
+        {"{'type': 'number', 'exclusiveMinimum': 0.1, 'maximum': 0.3}",
+         {"0.11", "0.3", "0.300"},
+         {"0.1", "0.100000000000000001", "0.3001", "0"}},
+        {"{'type': 'number', 'exclusiveMinimum': 0, 'maximum': 1e300}", {"0.000001"}, {"0", "0.0"}},
+        {"{'type': 'integer', 'exclusiveMinimum': 9223372036854775805,"
+         " 'exclusiveMaximum': 9223372036854775807}",
+         {"9223372036854775806"},
+         {"9223372036854775805", "9223372036854775807"}},
+        {"{'type': 'string', 'minLength': 2, 'maxLength': 2}",
+         {"'ab'", "'\\n\\ud83d\\ude00'", "'\xE6\xB0\xB4\xC3\xA9'"},
+         {"'a'", "'abc'", "'\\ud83d\\ude00'"}},
+        {"{'prefixItems': [{'const': 1}, {'const': 2}], 'items': {'const': 3}, 'minItems': 1,"
+         " 'maxItems': 4}",
+         {"[1]", "[1, 2, 3, 3]", "'not an array'"},
+         {"[]", "[2]", "[1, 3]", "[1, 2, 3, 3, 3]"}},
+        {"{'items': [{'const': 1}], 'additionalItems': false}", {"[]", "[1]"}, {"[1, 1]"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
+static void test_objects_and_compositions(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {"{'properties': {'a': {}, 'b': {}, 'c': false}, 'required': ['b'], 'title': 'T', 'x-y': "
+         "1}",
+         {"{'b': 1}", "{'a': 1, 'b': 1}"},
+         {"{'a': 1}", "{'b': 1, 'a': 1}", "{'b': 1, 'b': 1}", "{'b': 1, 'c': 1}",
+          "{'b': 1, 'd': 1}"}},
+        {"{'properties': {'ab': {'const': 1}}, 'additionalProperties': {'const': 2}}",
+         {"{'ab': 1, 'a': 2, 'abc': 2}", "{'': 2}"},
+         {"{'ab': 2}", "{'a': 1}", "{'\\u0061b': 2}"}},
+        {"{'propertyNames': {'enum': ['a', 'b']}}", {"{'b': 1, 'a': 2}"}, {"{'c': 1}"}},
+        {"{'propertyNames': {'maxLength': 1}, 'properties': {'a': {}, 'bc': {}}}",
+         {"{'a': 1}"},
+         {"{'bc': 1}"}},
+        {"{'allOf': [{'properties': {'a': {'minimum': 1}}, 'additionalProperties': false},"
+         " {'properties': {'a': {'maximum': 2}, 'b': {}}, 'required': ['a']}]}",
+         {"{'a': 2}"},
+         {"{}", "{'a': 3}", "{'a': 1, 'b': 1}"}},
+        {"{'oneOf': [{'$ref': '#/definitions/a~1b'}, {'type': 'object', 'required': ['k'],"
+         " 'properties': {'k': {'const': 'dog'}, 'n': {'type': 'null'}}}], 'definitions': {'a/b':"
+         " {'type': 'object', 'properties': {'k': {'enum': ['cat']}, 'n': {'type': 'integer'}}}}}",
+         {"{'k': 'cat', 'n': 1}", "{'k': 'dog', 'n': null}"},
+         {"{'k': 'cat', 'n': null}"}},
+        {"{'anyOf': [{'not': {}}, {'type': 'array', 'items': {'$ref': '#'}}]}",
+         {"[[], [[]]]"},
+         {"[1]"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
+static void test_patterns_and_formats(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {"{'pattern': 'b+c|^x$'}", {"'abbc\\u00e9'", "'x'"}, {"'ac'", "'xx'"}},
+        {"{'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 7}",
+         {"'abab'", "'ababab'"},
+         {"'ab'", "'abababab'"}},
+        {"{'pattern': '^(?!^[-+.]*$)[+-]?0*\\\\d*\\\\.?\\\\d*$'}",
+         {"'-1.5'", "'.5'"},
+         {"'-.'", "''"}},
+        {"{'pattern': '^[\\\\s\\\\S]{1,5000}$'}", {"'\xC3\xA9\\n'"}, {"''"}},
+        {"{'format': 'date-time'}",
+         {"'2024-02-29T23:59:59.5+01:00'", "'2000-02-29T00:00:00Z'"},
+         {"'1900-02-29T00:00:00Z'", "'2023-04-31T00:00:00Z'", "'0000-01-01T00:00:00Z'",
+          "'2023-01-01T24:00:00Z'", "'2023-01-01T00:00:00'"}},
+        {"{'format': 'duration'}", {"'P1Y2MT3H'", "'P2W'", "'PT5S'"}, {"'P'", "'PT'", "'P1S'"}},
+        {"{'format': 'uuid'}", {"'3f2a9c1e-7b4d-4e0a-9c55-0d1f6a8b2e47'"}, {"'3f2a9c1e'"}},
+        {"{'format': 'email', 'maxLength': 254}", {"'a.b+c@d-e.org'"}, {"'a..b@c.org'", "'a@b'"}},
+        {"{'format': 'ipv4'}", {"'192.0.2.255'"}, {"'192.0.2.256'", "'192.0.02.1'"}},
+        {"{'format': 'ipv6'}", {"'2001:db8::1'", "'::'", "'1:2:3:4:5:6:7:8'"}, {"'1::2::3'"}},
+        {"{'format': 'uri', 'minLength': 1, 'maxLength': 2083}",
+         {"'https://example.org:80/a%20b?c=d#e'"},
+         {"'example.org'", "'https://a/ b'"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
+static const char *const REFUSALS[][2] = {
+    {"{'properties': {'a': {'items': {'multipleOf': 2}}}}",
+     "the schema: 'multipleOf' at #/properties/a/items is not a keyword"},
+    {"{'$ref': '#/$defs/a', '$defs': {'a': {'anyOf': [{}, {'if': {}}]}}}",
+     "'if' at #/$defs/a/anyOf/1"},
+    {"{'uniqueItems': true}", "'uniqueItems' at # "},
+    {"{'items': {'$id': 'x'}}", "'$id' at #/items"},
+    {"{'not': {'type': 'null'}}", "'not' at # has a value"},
+    {"{'type': 'str'}", "'type' at # has a value"},
+    {"{'minLength': -1}", "'minLength' at # has a value"},
+    {"{'format': 'regex'}", "'format' at # has a value"},
+    {"{'required': [1]}", "'required' at # has an item"},
+    {"{'properties': {'a': 5}}", "at #/properties/a is neither"},
+    {"{'pattern': '(a)\\\\1'}", "'pattern' at # is too large, or not"},
+    {"{'pattern': 'a)'}", "'pattern'"},
+    {"{'pattern': '[ab]*a[ab]{20}$'}", "'pattern'"},
+    {"{'pattern': '((a{99}){99}){99}'}", "'pattern'"},
+    {"{'$ref': 'other.json'}", "'$ref' at # points to nothing"},
+    {"{'$ref': '#'}", "more than 32 schemas"},
+    {"{'oneOf': [{'type': 'integer'}, {'type': 'number'}]}", "'oneOf' at # has branches"},
+    {"{'enum': [[1]], 'maxItems': 0}", "'enum' at # lists an array"},
+    {"{'type': 'integer', 'minimum': 0.2, 'maximum': 0.8}", "satisfied by no value"},
+    {"{'type': 'string', 'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 3}", "by no value"},
+    {"{'type': 'array', 'minItems': 1, 'items': {'$ref': '#'}}", "satisfied by no value"},
+    {"{'type': 'object', 'required': ['a'], 'additionalProperties': false}", "by no value"},
+    {"{'enum': []}", "satisfied by no value"}};
+
+static void assert_only_strict_is_refused(json_t *schema, const char *words) {
+    sl_demands demands = format_demands(schema);
+    assert_refused(&demands, words);
+    demands.strict = false;
+    sl_tokens reply = random_reply(&demands, &(uint64_t){1}, false);
+    assert_true(reply.count > 0);
+    sl_tokens_free(&reply);
+    json_decref(schema);
+}
+
+static void test_only_strict_schemas_are_refused(void **state) {
+    (void)state;
+    for (size_t i = 0; i < SL_COUNT(REFUSALS); i++)
+        assert_only_strict_is_refused(draft(REFUSALS[i][0]), REFUSALS[i][1]);
+    static const schema_case cases[] = {
+        {"{'type': 'integer', 'multipleOf': 2, 'maximum': 5}", {"3"}, {"6", "'a'"}},
+        {"{'patternProperties': {'^a': {}}, 'additionalProperties': false}", {"{'a': 1}"}, {"{"}},
+        {"{'enum': []}", {"[1]", "'a'"}, {"a"}}};
+    check_cases(cases, SL_COUNT(cases), false);
+}
+
+static json_t *nested(int depth) {
+    json_t *schema = draft("{'type': 'string'}");
+    while (depth-- > 0)
+        schema = json_pack("{s:s, s:i, s:o}", "type", "array", "minItems", 1, "items", schema);
+    return schema;
+}
+
+static json_t *repeated(const char *item, int count) {
+    json_t *list = json_array();
+    while (count-- > 0) json_array_append_new(list, draft(item));
+    return list;
+}
+
+static void test_limits(void **state) {
+    (void)state;
+    json_t *properties = json_object(), *values = json_array();
+    for (int i = 0; i < 20000; i++) {
+        json_t *name = json_sprintf("p%d", i);
+        if (i < 1024) json_object_set_new(properties, json_string_value(name), nested(1));
+        json_array_append_new(values, name);
+    }
+    json_t *large = json_pack("{s:[{s:s, s:O}, {s:o}]}", "anyOf", "type", "object", "properties",
+                              properties, "enum", values);
+    sl_demands demands = format_demands(large);
+    assert_true(takes_whole(&demands, "{'p7': ['a'], 'p1023': ['b']}"));
+    assert_true(takes_whole(&demands, "'p19999'"));
+    json_decref(large);
+    json_t *deep = nested(64);
+    demands.schema = deep;
+    assert_true(takes(&demands, "[[[["));
+    json_decref(deep);
+
+    json_object_set_new(properties, "one more", json_true());
+    assert_only_strict_is_refused(json_pack("{s:o}", "properties", properties), "1024 properties");
+    assert_only_strict_is_refused(nested(1000), "within 64 levels");
+    assert_only_strict_is_refused(json_pack("{s:o}", "anyOf", repeated("{'minimum': 1}", 129)),
+                                  "more than 128 alternatives");
+    assert_only_strict_is_refused(
+        json_pack("{s:o}", "allOf", repeated("{'anyOf': [{'const': 1}, {'const': 1}]}", 15)),
+        "too large");
+}
+
+/* The 40 ways to read each bracket multiply, and the nesting has no end of its own. */
+static void test_ambiguous_recursion_stays_bounded(void **state) {
+    (void)state;
+    json_t *schema =
+        json_pack("{s:o}", "anyOf", repeated("{'type': 'array', 'items': {'$ref': '#'}}", 40));
+    sl_demands demands = format_demands(schema);
+    sl_matcher *matcher = matcher_for(&demands);
+    int depth = 0;
+    while (sl_matcher_take(matcher, '[')) assert_true(++depth < 100);
+    assert_true(depth >= 64);
+    while (depth-- > 0) assert_true(sl_matcher_mask(matcher) && sl_matcher_take(matcher, ']'));
+    assert_true(sl_matcher_take(matcher, sl_tokenizer_marker(test_tokenizer, END)));
+    sl_matcher_close(matcher);
+    json_decref(schema);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_syntax),
+        cmocka_unit_test(test_bounds),
+        cmocka_unit_test(test_objects_and_compositions),
+        cmocka_unit_test(test_patterns_and_formats),
+        cmocka_unit_test(test_only_strict_schemas_are_refused),
+        cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
+    };
+    return cmocka_run_group_tests(tests, open_lexicon, close_lexicon);
+}
