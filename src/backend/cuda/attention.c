@@ -1,7 +1,8 @@
 /* The attention stages on the GPU, for the model's layers and for a drafter's. */
 #include "backend/cuda/prompt.h"
 
-/* No output of the layer's projection is larger. */
+/* No output of the layer's projection is larger. It sets the scale of cached values, which users
+ * keep on disk, so another bound needs another version of that format. */
 static float projected_bound(const sl_cuda *cuda, const sl_attention_layer *layer) {
     float norm_length = sl_cuda_weight_of(layer->input_norm)->vector.length;
     if (layer->context_norm)
