@@ -117,13 +117,23 @@ uint8_t sl_class_of(uint8_t byte) {
     return 1 << (byte == '_' ? UNDERSCORE : PUNCTUATION);
 }
 
-static void cut_dead_ends(sl_automaton *a, sl_state *state) {
-    state->loops = UINT8_MAX;
-    for (int s = 0; s < SL_SYMBOLS; s++) {
+static void cut_dead_ends(const sl_automaton *a, sl_state *state) {
+    for (int s = 0; s < SL_SYMBOLS; s++)
         if (a->states[state->next[s]].distance == SL_NO_WAY) state->next[s] = SL_DEAD_STATE;
-        if (is_known_symbol(s) && &a->states[state->next[s]] != state)
-            state->loops &= (uint8_t)~sl_class_of((uint8_t)s);
-    }
+}
+
+/* Most tokens are letters, so the run that is worth knowing is the one that they take. A state that
+ * has not had its turn yet has none, which is safe. */
+static void find_run(const sl_automaton *a, sl_state *state) {
+    uint16_t target = state->next['a'];
+    if (target == SL_DEAD_STATE) return;
+    state->run_classes = UINT8_MAX;
+    for (int s = 0; s < SL_SYMBOLS; s++)
+        if (is_known_symbol(s) && state->next[s] != target)
+            state->run_classes &= (uint8_t)~sl_class_of((uint8_t)s);
+    const sl_state *next = &a->states[target];
+    int further = state->run_classes & ~next->run_classes ? 0 : next->run;
+    state->run = (uint8_t)(next == state ? UINT8_MAX : SL_MIN(further + 1, UINT8_MAX));
 }
 
 static bool analyse(sl_automaton *a, sl_budget *budget) {
@@ -133,8 +143,9 @@ static bool analyse(sl_automaton *a, sl_budget *budget) {
     }
     if (!revise_all(a, revise_distance, budget)) return false;
     a->farthest = 0;
-    for (sl_state *state = a->states; state < a->states + a->count; state++) {
+    for (sl_state *state = a->states + a->count - 1; state > a->states; state--) {
         cut_dead_ends(a, state);
+        find_run(a, state);
         if (state->distance != SL_NO_WAY) a->farthest = SL_MAX(a->farthest, state->distance);
     }
     return revise_all(a, revise_freedom, budget);

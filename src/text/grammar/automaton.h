@@ -12,7 +12,7 @@ enum { SL_DEAD_STATE, SL_FIRST_STATE, SL_NO_WAY = UINT16_MAX };
 typedef struct {
     uint16_t next[SL_SYMBOLS]; /* dead, unless some string leads from there to acceptance */
     uint16_t distance;         /* in characters, to acceptance; or SL_NO_WAY */
-    uint8_t loops;             /* the classes whose every character leads back to it */
+    uint8_t run_classes, run;  /* it survives any `run` characters of these classes */
     bool accepts;
     bool elastic; /* it accepts, can go on, and so does every state that it leads to */
     bool settled; /* it accepts whatever follows */

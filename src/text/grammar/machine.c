@@ -182,13 +182,31 @@ sl_group sl_machine_step(sl_machine *m, sl_group group, uint8_t byte) {
     return out;
 }
 
+bool sl_machine_has_new_pattern(const sl_machine *m, int index) {
+    const sl_thread *t = &m->threads[index];
+    if (!t->text.state) return false;
+    const sl_text_rule *rule = &sl_rule_at(m->grammar, t->rule)->text;
+    for (const sl_thread *other = m->threads; other < t; other++) {
+        const sl_text_rule *its = &sl_rule_at(m->grammar, other->rule)->text;
+        if (other->text.state == t->text.state && other->text.room == t->text.room &&
+            its->automaton == rule->automaton && its->style == rule->style)
+            return false;
+    }
+    return true;
+}
+
 sl_group sl_machine_load(sl_machine *m, const sl_position *position, bool in_text) {
     sl_group group = {.frames = position->frame_count};
+    int patterns = 0;
     memcpy(m->frames, position->frames, (size_t)group.frames * sizeof *m->frames);
     for (const sl_thread *t = position->threads; t < position->threads + position->thread_count;
          t++) {
         bool is_text = sl_rule_at(m->grammar, t->rule)->kind == SL_RULE_TEXT && !t->text.within;
-        if (is_text == in_text) add(m, &group, t);
+        if (is_text != in_text) continue;
+        add(m, &group, t);
+        if (is_text && sl_machine_has_new_pattern(m, group.count - 1) &&
+            ++patterns > SL_MAX_PATTERNS)
+            group.count--;
     }
     return group;
 }

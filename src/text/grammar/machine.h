@@ -1,12 +1,16 @@
 /* Runs a grammar. Where alternatives begin alike, each is followed by a thread of its own. A rule
  * is entered only if it can finish on the stack that is left, so no thread ever meets a dead end,
- * and those beyond SL_MAX_THREADS can safely be dropped. */
+ * and those beyond the limits can safely be dropped. */
 #ifndef SL_TEXT_GRAMMAR_MACHINE_H
 #define SL_TEXT_GRAMMAR_MACHINE_H
 
 #include "text/grammar/rules.h"
 
-enum { SL_MAX_THREADS = 512, SL_NO_FRAME = -1 };
+enum {
+    SL_MAX_THREADS = 512,
+    SL_MAX_PATTERNS = 8, /* that are followed at once; each may cost a search of every token */
+    SL_NO_FRAME = -1
+};
 
 /* What to do once the rule above has finished. Threads share the frames that they have in common.
  */
@@ -68,6 +72,8 @@ typedef struct {
 /* Masks treat the threads that are between the characters of a string apart from the others. Taking
  * a token does too, so that both drop the same threads. */
 sl_group sl_machine_load(sl_machine *m, const sl_position *position, bool in_text);
+/* For the group in text: whether no earlier thread is at the same point of the same pattern. */
+bool sl_machine_has_new_pattern(const sl_machine *m, int index);
 sl_group sl_machine_step(sl_machine *m, sl_group group, uint8_t byte);
 
 #endif

@@ -61,7 +61,8 @@ static void search_automaton(const sl_automaton *automaton, const sl_trie *trie,
         uint16_t next = sl_automaton_step(automaton, state, child->byte);
         if (next == SL_DEAD_STATE) continue;
         const sl_state *reached = &automaton->states[next];
-        bool whole = reached->settled || !(child->classes_below & ~reached->loops);
+        bool whole = reached->settled || (child->height <= reached->run &&
+                                          !(child->classes_below & ~reached->run_classes));
         add_tokens(trie, child->first, whole ? child->end : sl_trie_own_end(trie, child), set);
         if (!whole) search_automaton(automaton, trie, child, next, set);
     }
@@ -123,13 +124,12 @@ static const uint32_t *tokens_in_text(sl_masker *k, sl_group group) {
     uint32_t *set;
     if (find_set(k->lexicon, &k->by_position, hash_of(k, group), &set)) return set;
     bool searched[SL_TEXT_STYLES] = {0};
-    for (const sl_thread *t = k->machine->threads; t < k->machine->threads + group.count; t++) {
+    for (int i = 0; i < group.count; i++) {
+        const sl_thread *t = &k->machine->threads[i];
         const sl_text_rule *rule = &sl_rule_at(k->machine->grammar, t->rule)->text;
         const sl_trie *special = &k->lexicon->styles[rule->style].special;
-        if (t->text.state)
-            add_patterned_tokens(k, rule, t->text, set);
-        else
-            add_plain_tokens(k->lexicon, rule->style, t->text.room, set);
+        if (!t->text.state) add_plain_tokens(k->lexicon, rule->style, t->text.room, set);
+        if (sl_machine_has_new_pattern(k->machine, i)) add_patterned_tokens(k, rule, t->text, set);
         if (!searched[rule->style]) search(k->machine, special, special->nodes, group, set);
         searched[rule->style] = true;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "text/grammar/automaton.h"
 
 typedef struct {
@@ -28,6 +29,7 @@ static void add_children(builder *b, sl_trie_node *node, size_t depth) {
     for (sl_trie_node *child = children; child < children + node->child_count; child++) {
         add_children(b, child, depth + 1);
         node->classes_below |= sl_class_of(child->byte) | child->classes_below;
+        node->height = (uint8_t)SL_MAX(node->height, child->height + 1);
     }
 }
 

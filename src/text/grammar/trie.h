@@ -9,7 +9,8 @@ typedef struct {
     uint32_t children;   /* the first; they lie together, to be scanned quickly */
     uint16_t child_count;
     uint8_t byte;
-    uint8_t classes_below; /* sl_class_of each later byte of those tokens */
+    uint8_t height;        /* the most bytes that one of those tokens has left */
+    uint8_t classes_below; /* sl_class_of each byte that they have left */
 } sl_trie_node;
 
 typedef struct {

@@ -22,7 +22,7 @@ typedef struct {
     unsigned free;    /* and the types of which every value is valid */
     sl_text_rule raw; /* the strings that the parser will not turn into an invalid value */
     json_t *literals;
-    int alternatives;
+    int alternatives, patterns;
     sl_rule_id texts, others; /* only the former end with a parameter's line feed */
 } value;
 
@@ -43,6 +43,9 @@ static void remove_lookalikes(value *v, sl_text_rule *strings) {
 
 static sl_rule_id string_rule(value *v, const sl_conjunction *all) {
     sl_text_rule strings = sl_strings_of(v->c, all);
+    if (strings.automaton && ++v->patterns > SL_MAX_PATTERNS)
+        sl_schema_exceed(&v->c->schema, SL_MAX_PATTERNS,
+                         "alternatives with a pattern for one value");
     /* Or the pattern might insist on a tag. */
     if (strings.automaton && v->form != SL_FORM_JSON)
         sl_strings_remove(v->c, &strings, sl_string_of("<"));

@@ -29,9 +29,10 @@ static sample string_sample(uint64_t *seed) {
         "\t",   "\xC3\xA9", "1", "<",  "\xE6\xB0\xB4", "\xF0\x9F\x98\x80",
         "true", "[",        "-"};
     static const char *const patterns[][2] = {
-        {"^[a-c]{2,5}$", "abc"},  {"^a+(\\.b)*$", "aa.b"},      {"b", "\xC3\xA9 b\""},
-        {"^\\d{2}-\\d$", "12-0"}, {"^(ab|\"\\\\)+$", "ab\"\\"}, {"^[^a]\\n?$", "\xE6\xB0\xB4\n"},
-        {"^(?!a)\\w+$", "b_a"},   {"^.*1$|^a", "\xC3\xA9 1"},   {"^(abc){2,}$", "abcabc"}};
+        {"^[a-c]{2,5}$", "abc"},  {"^a+(\\.b)*$", "aa.b"},       {"b", "\xC3\xA9 b\""},
+        {"^\\d{2}-\\d$", "12-0"}, {"^(ab|\"\\\\)+$", "ab\"\\"},  {"^[^a]\\n?$", "\xE6\xB0\xB4\n"},
+        {"^(?!a)\\w+$", "b_a"},   {"^.*1$|^a", "\xC3\xA9 1"},    {"^(abc){2,}$", "abcabc"},
+        {"^b.{0,5}$", "b a\\"},   {"^\\w{1,4}[a-z]{2}$", "A1ab"}};
     sl_buffer text = random_text(seed, pieces, SL_COUNT(pieces), 4);
     json_t *schema = draft("{'type': 'string'}");
     if (random_below(seed, 3) == 0) {

@@ -213,6 +213,8 @@ static void test_limits(void **state) {
     assert_only_strict_is_refused(nested(1000), "within 64 levels");
     assert_only_strict_is_refused(json_pack("{s:o}", "anyOf", repeated("{'minimum': 1}", 129)),
                                   "more than 128 alternatives");
+    assert_only_strict_is_refused(json_pack("{s:o}", "anyOf", repeated("{'format': 'date'}", 9)),
+                                  "more than 8 alternatives with a pattern");
     assert_only_strict_is_refused(
         json_pack("{s:o}", "allOf", repeated("{'anyOf': [{'const': 1}, {'const': 1}]}", 15)),
         "too large");
@@ -234,6 +236,24 @@ static void test_ambiguous_recursion_stays_bounded(void **state) {
     json_decref(schema);
 }
 
+/* Only the first eight are followed, and the masks must know that. */
+static void test_many_patterns_at_once(void **state) {
+    (void)state;
+    json_t *branches = json_array();
+    for (int i = 0; i < 20; i++)
+        json_array_append_new(branches, json_pack("{s:s, s:i, s:{s:s, s:o}}", "type", "array",
+                                                  "minItems", 1, "items", "type", "string",
+                                                  "pattern", json_sprintf("^%c.{0,6}$", 'a' + i)));
+    json_t *schema = json_pack("{s:o}", "anyOf", branches);
+    sl_demands demands = format_demands(schema);
+    assert_true(takes_whole(&demands, "['h', 'hat']"));
+    for (uint64_t seed = 0, i = 0; i < 10; i++) {
+        sl_tokens reply = random_reply(&demands, &seed, true);
+        sl_tokens_free(&reply);
+    }
+    json_decref(schema);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_syntax),
@@ -243,6 +263,7 @@ int main(void) {
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
         cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
+        cmocka_unit_test(test_many_patterns_at_once),
     };
     return cmocka_run_group_tests(tests, open_lexicon, close_lexicon);
 }
