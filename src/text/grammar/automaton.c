@@ -163,10 +163,11 @@ static sl_automaton *finish(const explorer *e) {
 }
 
 sl_automaton *sl_automaton_build(const sl_blueprint *blueprint, sl_budget *budget) {
-    explorer e = {blueprint, budget, .next_key = calloc(1, blueprint->key_size)};
-    budget->out_of_memory |= !e.next_key;
-    sl_automaton *a = e.next_key && explore(&e) ? finish(&e) : NULL;
-    free(e.next_key);
+    char *next_key = calloc(1, blueprint->key_size);
+    explorer e = {blueprint, budget, .next_key = next_key};
+    budget->out_of_memory |= !next_key;
+    sl_automaton *a = next_key && explore(&e) ? finish(&e) : NULL;
+    free(next_key);
     sl_buffer_free(&e.states);
     sl_buffer_free(&e.keys);
     return a;

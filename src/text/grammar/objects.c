@@ -1,6 +1,5 @@
 /* Declared properties come in the schema's order, and any others after them. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/sizes.h"
 #include "text/grammar/strings.h"
@@ -182,22 +181,9 @@ static sl_rule_id build(object *o) {
 }
 
 sl_rule_id sl_object_rule(sl_compiler *c, const sl_conjunction *all, sl_form form) {
-    object *o = malloc(sizeof *o);
-    json_t *index = json_object();
-    c->schema.budget->out_of_memory |= !o || !index;
-    sl_rule_id rule = SL_NEVER;
-    if (o && index) {
-        o->c = c;
-        o->all = all;
-        o->form = form;
-        o->is_xml = form == SL_FORM_PARAMETERS;
-        o->names = sl_anything();
-        o->index = index;
-        o->count = 0;
-        declare_all(o);
-        rule = build(o);
-    }
-    json_decref(index);
-    free(o);
+    object o = {c, all, form, form == SL_FORM_PARAMETERS, sl_anything(), .index = json_object()};
+    declare_all(&o);
+    sl_rule_id rule = build(&o);
+    json_decref(o.index);
     return rule;
 }

@@ -20,7 +20,8 @@ static void maybe_set(uint64_t *seed, json_t *schema, const char *key, json_t *v
 static void maybe_bound(uint64_t *seed, json_t *schema, const char *least, const char *most,
                         size_t size) {
     maybe_set(seed, schema, least, json_integer((json_int_t)random_below(seed, size + 1)));
-    maybe_set(seed, schema, most, json_integer((json_int_t)(size + random_below(seed, 4))));
+    maybe_set(seed, schema, most,
+              json_integer((json_int_t)size + (json_int_t)random_below(seed, 4)));
 }
 
 static sample string_sample(uint64_t *seed) {
