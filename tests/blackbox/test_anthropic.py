@@ -219,6 +219,27 @@ def test_a_tool_round_trip(create):
     assert (second.content[-1].text, second.stop_reason) == ("Take a coat.", "end_turn")
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_client_s_tool_runner_goes_on_without_a_thread(client, stream):
+    ran = []
+
+    @anthropic.beta_tool
+    def run(code: str) -> str:
+        """Runs it."""
+        ran.append(code)
+        return "$"
+
+    runner = client.beta.messages.tool_runner(
+        model="any",
+        max_tokens=99,
+        messages=[user("^")],
+        tools=[run],
+        stream=stream,
+        extra_body={"temperature": 0},
+    )
+    assert (runner.until_done().content[0].text, ran) == ("That is 5 €; no more.", [CODE])
+
+
 def test_text_may_precede_a_call_whose_value_is_kept_exactly(create):
     reply = create([user("^")], tools=TOOLS)
     assert reply.content[0].text == "One moment."

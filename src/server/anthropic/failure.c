@@ -1,6 +1,6 @@
 #include "server/anthropic/failure.h"
 
-#include "text/slice.h"
+#include "server/field.h"
 
 #include <event2/http.h>
 #include <stdlib.h>
@@ -34,9 +34,16 @@ static json_t *describe_overflow(const char *message) {
                         context - 1);
 }
 
+/* The official client's tool runner asks for a thread, and goes on without one on this code. */
+static json_t *details_of(const sl_failure *failure) {
+    if (!sl_string_is(sl_field_named_by(failure->message), "thread")) return NULL;
+    return json_pack("{s:s}", "error_code", "thread_unsupported_request");
+}
+
 json_t *sl_anthropic_describe_failure(const sl_failure *failure) {
     json_t *message = failure->cause == SLUICE_ERR_CONTEXT ? describe_overflow(failure->message)
                                                            : json_string(failure->message);
-    return json_pack("{s:s, s:{s:s, s:o}}", "type", "error", "error", "type",
-                     type_of(failure->http_status), "message", message);
+    return json_pack("{s:s, s:{s:s, s:o, s:o*}}", "type", "error", "error", "type",
+                     type_of(failure->http_status), "message", message, "details",
+                     details_of(failure));
 }

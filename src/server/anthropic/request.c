@@ -52,8 +52,15 @@ static sluice_status read_output_config(sl_reading *reading, const sl_field *fie
     return sl_parameters_read_all(reading, field, members, error);
 }
 
+static sluice_status refuse_thread(sl_reading *reading, const sl_field *field,
+                                   sluice_error *error) {
+    (void)reading;
+    return sl_field_unsupported(field, error, "is not supported; send the whole conversation");
+}
+
 /* A message may change the effort and names tools, so the history comes after both. */
 static const sl_parameter PARAMETERS[] = {
+    {"thread", .read = refuse_thread},
     {"model", .read = read_model},
     {"stream", .read = sl_read_stream},
     {"temperature", .read = sl_read_temperature},
