@@ -459,7 +459,7 @@ def test_an_image_is_refused_once_and_then_left_out(server, client):
 REFUSED = [
     ({"previous_response_id": "resp_1"}, "previous_response_id", "send the whole conversation"),
     ({"conversation": {"id": "c"}}, "conversation", "send the whole conversation"),
-    ({"store": True}, "store", "set 'store' to false"),
+    ({"store": "yes"}, "store", "true or false"),
     ({"background": True}, "background", "use 'stream'"),
     ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0]", "stored item"),
     ({"input": [{"id": "x"}]}, "input[0]", "stored item"),
@@ -469,7 +469,7 @@ REFUSED = [
     ({"input": [{"type": "function_call", "name": ""}]}, "input[0].name", "is empty"),
     ({"input": []}, "input", "no message"),
     ({"input": None}, "input", "a string or an array"),
-    ({"truncation": "auto"}, "truncation", "disabled"),
+    ({"truncation": "middle"}, "truncation", "auto or disabled"),
     ({"max_tool_calls": 1}, "max_tool_calls", "not supported"),
     ({"max_output_tokens": 0}, "max_output_tokens", "at least 1"),
     ({"max_tokens": 5}, "max_tokens", "use 'max_output_tokens'"),
@@ -499,9 +499,18 @@ def test_a_refusal_names_its_parameter(client, change, param, words):
     assert words in refusal.value.body["message"]
 
 
-def test_a_prompt_that_is_too_long(respond):
+def test_storing_and_truncating_may_be_asked_for_and_the_response_says_no(respond, server):
+    start = len(server.log)
+    response = respond("~", store=True, truncation="auto")
+    assert response.output_text == "Take 5 €."
+    assert (response.store, response.truncation) == (False, "disabled")
+    server.wait_for_log("passed over the setting 'store'", start)
+
+
+@pytest.mark.parametrize("truncation", ["disabled", "auto"])
+def test_a_prompt_that_is_too_long(respond, truncation):
     with pytest.raises(openai.BadRequestError) as refusal:
-        respond("\x02" * CONTEXT)
+        respond("\x02" * CONTEXT, truncation=truncation)
     assert refusal.value.code == "context_length_exceeded"
 
 

@@ -15,7 +15,6 @@ typedef struct {
 
 static sluice_status refuse_state(sl_reading *reading, const sl_field *field, sluice_error *error) {
     (void)reading;
-    if (json_is_false(field->json)) return SLUICE_OK;
     return sl_field_unsupported(field, error, "is not supported; " SL_KEEPS_NOTHING);
 }
 
@@ -27,12 +26,29 @@ static sluice_status refuse_background(sl_reading *reading, const sl_field *fiel
                                 "is not supported; Sluice keeps no responses, so use 'stream'");
 }
 
+/* Frameworks send the next two unasked. Each is refused when it comes to matter: once a request
+ * refers to a stored response, or does not fit the context. */
+static sluice_status pass_over_store(sl_reading *reading, const sl_field *field,
+                                     sluice_error *error) {
+    bool stores = false;
+    SL_TRY(sl_field_boolean(field, &stores, error));
+    if (stores) sl_request_pass_over(reading->request, "the setting", sl_string_of(field->name));
+    return SLUICE_OK;
+}
+
+static sluice_status check_truncation(sl_reading *reading, const sl_field *field,
+                                      sluice_error *error) {
+    (void)reading;
+    if (sl_field_is(field, "auto") || sl_field_is(field, "disabled")) return SLUICE_OK;
+    return sl_field_invalid(field, error, "must be auto or disabled");
+}
+
 static const sl_parameter LACKING[] = {
     {"previous_response_id", .read = refuse_state},
     {"conversation", .read = refuse_state},
-    {"store", .read = refuse_state},
+    {"store", .read = pass_over_store},
     {"background", .read = refuse_background},
-    {"truncation", .only = {"\"disabled\""}},
+    {"truncation", .read = check_truncation},
     {"context_management", .only = {"[]"}},
     {.name = "prompt"},
     {.name = "max_tool_calls"},
