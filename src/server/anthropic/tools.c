@@ -16,17 +16,26 @@ static sluice_status check_array(sl_reading *reading, const sl_field *field, slu
 
 /* tools */
 
-/* A tool of any other type runs on Anthropic's servers, or has a schema that only its models know.
+/* Such a tool runs on Anthropic's servers, or has a schema that only its models know. Their types
+ * are like "bash_20250124" and "mcp_toolset". Another API's "function" is a mistake to point out.
  */
-static bool is_custom(const sl_field *tool) {
-    sl_field type = sl_field_member(tool, "type");
-    return !json_is_string(type.json) || sl_field_is(&type, "custom");
+static bool is_built_in(const sl_field *tool) {
+    return sl_contains(sl_string_of_json(sl_field_member(tool, "type").json), "_");
+}
+
+static sluice_status check_name(sl_reading *reading, const sl_field *field, sluice_error *error) {
+    SL_TRY(sl_read_label(reading, field, error));
+    if (sl_is_tool_name(sl_string_of_json(field->json))) return SLUICE_OK;
+    return sl_field_invalid(field, error,
+                            "must have 1 to %d bytes, without angle brackets, quotes, backslashes "
+                            "or control characters",
+                            SL_MAX_NAME_BYTES);
 }
 
 static sluice_status check_tool(sl_reading *reading, const sl_field *tool, sluice_error *error) {
     static const sl_parameter members[] = {
-        {"type", .read = sl_read_label},
-        {"name", .read = sl_read_label, .required = true},
+        {"type", .only = {"\"custom\""}},
+        {"name", .read = check_name, .required = true},
         {"description", .read = sl_read_label},
         {"input_schema", .read = sl_check_object, .required = true},
         {"input_examples", .read = check_array},
@@ -52,7 +61,7 @@ static json_t *as_function(const sl_field *tool) {
 }
 
 static sluice_status add_tool(sl_reading *reading, const sl_field *tool, sluice_error *error) {
-    if (!is_custom(tool)) {
+    if (is_built_in(tool)) {
         sl_request_pass_over(reading->request, "the built-in tool",
                              sl_string_of_json(sl_field_member(tool, "type").json));
         return SLUICE_OK;
