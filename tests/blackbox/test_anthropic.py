@@ -441,6 +441,7 @@ def test_a_session_keeps_the_cache_across_questions_and_tools_that_load_late(cli
         ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "f"}}, "tool_choice.name"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
+        ({"messages": [user("x") | {"tool_calls": [{}]}]}, "messages[0].tool_calls"),
         ({"messages": [user({"type": "sound"})]}, "messages[0].content[0]"),
         ({"messages": [user("x"), {"role": "assistant", "content": "So "}]}, "messages[1]"),
     ],

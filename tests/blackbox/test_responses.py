@@ -467,6 +467,7 @@ REFUSED = [
     ({"input": [say("tool", "x")]}, "input[0].role", "developer"),
     ({"input": [{"role": "user", "content": 1}]}, "input[0].content", "a string or an array"),
     ({"input": [{"type": "function_call", "name": ""}]}, "input[0].name", "is empty"),
+    ({"input": [say("assistant", "") | {"tool_calls": [{}]}]}, "input[0].tool_calls", "items"),
     ({"input": []}, "input", "no message"),
     ({"input": None}, "input", "a string or an array"),
     ({"truncation": "middle"}, "truncation", "auto or disabled"),

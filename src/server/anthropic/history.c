@@ -199,6 +199,9 @@ static sluice_status read_message(history *self, const sl_field *message, bool i
                                   sluice_error *error) {
     SL_TRY(sl_field_object(message, error));
     sl_field role = sl_field_member(message, "role"), content = sl_field_member(message, "content");
+    sl_field calls = sl_field_member(message, "tool_calls");
+    if (json_array_size(calls.json))
+        return sl_field_unsupported(&calls, error, "is OpenAI's; here use tool_use blocks");
     if (sl_field_is(&role, "system")) return read_system_message(self, message, is_past, error);
     if (sl_field_is(&role, "user")) return read_blocks(self, &content, read_user_block, error);
     if (sl_field_is(&role, "assistant"))

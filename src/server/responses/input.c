@@ -55,6 +55,9 @@ static sluice_status read_message(const sl_transcript *self, const sl_field *ite
     sl_role known = SL_ROLE_USER;
     if (!sl_role_of_name(sl_string_of_json(role.json), &known) || known == SL_ROLE_TOOL)
         return sl_field_invalid(&role, error, "must be system, developer, user or assistant");
+    sl_field calls = sl_field_member(item, "tool_calls");
+    if (json_array_size(calls.json))
+        return sl_field_unsupported(&calls, error, "is a chat's; here use function_call items");
     bool is_last = item->index + 1 == json_array_size(item->parent->json);
     return read_text(self, json_string_value(role.json), &content, is_last, error);
 }
