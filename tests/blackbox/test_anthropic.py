@@ -433,6 +433,10 @@ def test_a_session_keeps_the_cache_across_questions_and_tools_that_load_late(cli
         ({"thinking": {"type": "between_tools"}}, "thinking.type"),
         ({"output_config": {"effort": "heroic"}}, "output_config.effort"),
         ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format.schema"),
+        (
+            {"output_config": AS_REPORT, "output_format": {"type": "json_schema", "schema": {}}},
+            "output_config.format.schema",
+        ),
         ({"tools": [{"name": "f"}]}, "tools[0].input_schema"),
         ({"tools": [RUN | {"type": "function"}]}, "tools[0].type"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools[0].function"),

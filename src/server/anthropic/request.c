@@ -28,6 +28,9 @@ static sluice_status read_stop_sequences(sl_reading *reading, const sl_field *fi
 }
 
 static sluice_status read_schema(sl_reading *reading, const sl_field *field, sluice_error *error) {
+    const json_t *earlier = reading->request->format.schema;
+    if (earlier && field->json && !json_equal(earlier, field->json))
+        return sl_field_invalid(field, error, "differs from 'output_format'; give one of them");
     reading->request->format =
         (sl_reply_format){SL_FORMAT_JSON_SCHEMA, field->json, .strict = true};
     return sl_field_object(field, error);
