@@ -1,5 +1,6 @@
 #include "server/generation.h"
 
+#include "base/sizes.h"
 #include "server/errand.h"
 #include "server/prepare.h"
 #include "server/record.h"
@@ -20,6 +21,7 @@ typedef struct {
     int parsed;            /* tokens */
     bool satisfied;        /* the single call that was asked for is complete */
     sl_buffer out;         /* written by the dialect and not sent yet */
+    size_t largest_flush;  /* bytes */
     struct event *silence; /* a stream's timer for keep-alives */
     const char *abandoned; /* why the connection ended early */
     max_align_t state[];   /* the dialect's */
@@ -68,17 +70,19 @@ static void await_silence(generation *self) {
     if (seconds > 0) evtimer_add(self->silence, &wait);
 }
 
-/* Sends a stream what the dialect has written. It may lose the connection. */
+/* Sends a stream what the dialect has written. It may lose the connection. No client could take a
+ * huge event in the time to the next, so the largest does not count against it. */
 static void flush(generation *self) {
     sl_call *call = &self->errand.call;
     sl_buffer *out = &self->out;
     if (!out->failed && (!call->streaming || !out->size)) return;
-    if (sl_connection_backlog(call->connection) > SL_MAX_BACKLOG_BYTES)
+    if (sl_connection_backlog(call->connection) > SL_MAX_BACKLOG_BYTES + self->largest_flush)
         abandon(self, "the client does not read");
     else if (out->failed || !sl_call_stream(call, out->data, out->size))
         abandon(self, "out of memory");
     else
         await_silence(self);
+    self->largest_flush = SL_MAX(self->largest_flush, out->size);
     sl_buffer_truncate(out, 0);
 }
 

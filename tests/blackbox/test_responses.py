@@ -515,6 +515,11 @@ def test_a_prompt_that_is_too_long(respond, truncation):
     assert refusal.value.code == "context_length_exceeded"
 
 
+def test_a_huge_event_is_not_taken_for_a_client_that_does_not_read(server):
+    body = {"input": "~", "stream": True, "metadata": {"echoed": "x" * (5 << 20)}}
+    assert server.post(ROUTE, body).events()[-1]["type"] == "response.completed"
+
+
 def test_a_failure_within_a_stream(program, device, model, tmp_path):
     path = tmp_path / "broken.gguf"
     path.write_bytes(model.read_bytes())
