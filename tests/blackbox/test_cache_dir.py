@@ -132,6 +132,14 @@ def test_an_idle_server_has_saved_before_it_is_killed(start, cold, tmp_path):
     assert not warnings(server)
 
 
+def test_a_model_without_attention_layers_is_stored_too(start, make_model, tmp_path):
+    model = make_model("tiny", "q4_k_m", layers=1, ffn=256, key_heads=1, value_heads=2)
+    with start(tmp_path, model=model) as server:
+        cold, _ = complete(server)
+    with start(tmp_path, model=model) as server:
+        assert complete(server) == (cold, PAGES * PAGE)
+
+
 def test_a_kill_during_a_write_costs_a_miss_and_a_line(start, cold, tmp_path):
     body = {"prompt": PROMPT, "max_tokens": 1}
     with start(tmp_path) as server, closing(server.begin("POST", "/v1/completions", body)):

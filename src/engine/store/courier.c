@@ -79,7 +79,7 @@ static void *work(void *user) {
 
 static bool fill_rack(rack *filled, sl_chore way, sl_part_kind kind, size_t body_bytes) {
     STAILQ_INIT(&filled->spare);
-    if (!body_bytes) return true;
+    body_bytes = SL_MAX(body_bytes, 1); /* without attention layers, a page is only its header */
     size_t count = SL_MIN(SL_MAX(RACK_BYTES / body_bytes, 1), MOST_PARCELS[kind]);
     /* The engine's thread fills what is written, and should not meet page faults there. */
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | (way == SL_WRITE ? MAP_POPULATE : 0);

@@ -22,7 +22,7 @@ typedef struct sl_parcel {
 
 typedef struct sl_courier sl_courier;
 
-/* `part_bytes` has the size of a body for each sl_part_kind; 0 gets no parcels. */
+/* `part_bytes` has the size of a body for each sl_part_kind. */
 sluice_status sl_courier_open(sl_shelf shelf, const size_t part_bytes[2], sl_courier **courier,
                               sluice_error *error);
 
