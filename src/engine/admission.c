@@ -38,9 +38,12 @@ static bool find_leader(sl_scheduler *scheduler, sl_task *task, const sl_match *
     if (stateful && !sl_limits_of(scheduler)->snapshots) return false;
     sl_task *leader = NULL;
     int most = match->cached / SL_PAGE_TOKENS + PAGES_WORTH_WAITING_FOR - 1;
+    int stored = sl_fetchable_pages(scheduler, task);
     for (int i = 0; i < scheduler->running.count; i++) {
         sl_task *other = scheduler->running.items[i];
         int pages = sl_task_is_reading(other) ? common_pages(task, other) : 0;
+        /* What is on disk is worth waiting for only as far as the other is fetching it. */
+        if (pages <= stored) pages = SL_MIN(pages, other->fetch.pages);
         if (pages > most && has_yet_to_read(other, pages)) leader = other, most = pages;
     }
     if (!leader) return false;

@@ -132,6 +132,8 @@ void sl_make_room(sl_scheduler *scheduler);
 
 /* store/fetching.c and store/saving.c. No copy begins after the `deadline`. */
 
+/* The pages of the task's prompt that the cache folder, if there is one, lets it go on from. */
+int sl_fetchable_pages(const sl_scheduler *scheduler, const sl_task *task);
 /* Whether the cache folder has more of a newly seated task's prompt than the match. If so, the task
  * fetches that, and is resumed when it has come. */
 bool sl_fetch_begin(sl_scheduler *scheduler, sl_task *task, const sl_match *match);

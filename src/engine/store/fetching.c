@@ -4,10 +4,15 @@
 
 #include <limits.h>
 
+int sl_fetchable_pages(const sl_scheduler *scheduler, const sl_task *task) {
+    const sl_store *store = scheduler->engine->store;
+    return store ? sl_store_find(store, task->job.prompt.ids, sl_task_cacheable(task)) : 0;
+}
+
 bool sl_fetch_begin(sl_scheduler *scheduler, sl_task *task, const sl_match *match) {
     sl_store *store = scheduler->engine->store;
     const int32_t *prompt = task->job.prompt.ids;
-    int pages = store ? sl_store_find(store, prompt, sl_task_cacheable(task)) : 0;
+    int pages = sl_fetchable_pages(scheduler, task);
     if (!store || pages * SL_PAGE_TOKENS <= match->cached) return false;
 
     /* Memory may have further pages, and lack only a snapshot to go with them. */

@@ -173,6 +173,21 @@ static void requests_for_one_prefix_fetch_it_once_and_may_leave(void **state) {
     close_rig(&r);
 }
 
+static void a_stored_prompt_does_not_wait_for_another_to_read_its_start(void **state) {
+    reply cold = run_alone(on(state), plain(1)), reader, stored;
+    rig r = open_rig(on(state));
+    sl_job other = job_of(text_numbered(1), 3 * TOKENS, 1);
+    other.prompt.ids[PAGES * PAGE - 1]++;
+    submit(&r, other, &reader);
+    submit(&r, plain(1), &stored);
+    step(&r);
+    assert_int_equal(counts_of(&r).waiting, 0);
+    drain(&r);
+    assert_int_equal(reader.reuse.cached, 0);
+    assert_from_disk(&stored, &cold, PAGES);
+    close_rig(&r);
+}
+
 static void closing_saves_what_a_cancelled_job_had_read(void **state) {
     rig r = open_rig(on(state));
     reply cancelled;
@@ -348,6 +363,7 @@ int main(void) {
         folder_test(pages_that_memory_has_are_not_read),
         folder_test(copies_leave_a_running_reply_its_pace),
         folder_test(requests_for_one_prefix_fetch_it_once_and_may_leave),
+        folder_test(a_stored_prompt_does_not_wait_for_another_to_read_its_start),
         folder_test(closing_saves_what_a_cancelled_job_had_read),
         folder_test(damage_costs_what_lies_beyond_it_and_heals),
         folder_test(failing_writes_get_one_line_and_leave_no_file),
