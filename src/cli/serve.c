@@ -164,13 +164,14 @@ static sluice_status serve(const sl_common *common, sluice_error *error) {
 
 const sl_command sl_serve_command = {
     .name = "serve",
-    .summary = "answer many clients at once, over OpenAI's HTTP API",
+    .summary = "answer many clients at once, over OpenAI's and Anthropic's APIs",
     .usage = "MODEL [--host HOST] [--port N] [OPTIONS]",
     .details =
-        "Serves /v1/chat/completions, /v1/completions, /v1/models, /tokenize, /health and\n"
-        "/metrics. -c limits one request; --think and --no-think apply to requests that do not\n"
-        "say. A key is also read from SLUICE_API_KEY. Ctrl-C or SIGTERM lets the requests in\n"
-        "progress finish, and a second one stops at once.\n",
+        "Serves /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages,\n"
+        "/v1/models, /tokenize, /health, /metrics, and a chat page at /. -c limits one\n"
+        "request; --think and --no-think apply to requests that do not say. A key is also\n"
+        "read from SLUICE_API_KEY. Ctrl-C or SIGTERM lets the requests in progress finish,\n"
+        "and a second one stops at once.\n",
     .options = OPTIONS,
     .speculates = true,
     .run = serve,
