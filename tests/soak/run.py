@@ -4,6 +4,7 @@ malformed, oversized and abandoned requests, more than it can hold.
 Every answer must be the expected one, and equal requests must get equal replies. Afterwards every
 slot and page must be free, and the server must end cleanly, which a sanitizer's finding prevents.
 Half of the requests go to a server with drafts of a fixed length, and half to one that chooses.
+The second takes over the first one's cache folder.
 """
 
 import argparse
@@ -37,6 +38,7 @@ LIMITS = {
     "--parallel": clients.SLOTS,
     "--queue": clients.QUEUE,
     "--snapshot-memory": "1M",
+    "--cache-size": "4M",
     "--max-body": f"{clients.MAX_BODY >> 20}M",
     "--max-connections": clients.MAX_CONNECTIONS,
     "--timeout": 3,
@@ -54,6 +56,7 @@ PRESSURES = [
     "sluice_cached_tokens_total",
     "sluice_evicted_pages_total",
     "sluice_evicted_snapshots_total",
+    "sluice_cache_dir_tokens_total",
     'sluice_http_responses_total{code="503"}',
     'sluice_accepted_tokens_total{drafter="mtp"}',
     'sluice_accepted_tokens_total{drafter="lookup"}',
@@ -94,7 +97,8 @@ def idle_metrics(server):
 
     now = wait_until(when_idle, "every slot and connection is free")
     assert now["sluice_pages_free"] + now["sluice_pages_cached"] == now["sluice_pages"], now
-    assert now["sluice_requests_failed_total"] == 0, now
+    assert now["sluice_requests_failed_total"] == now["sluice_cache_dir_faults_total"] == 0, now
+    assert now["sluice_cache_dir_bytes"] <= now["sluice_cache_dir_limit_bytes"], now
     return now
 
 
@@ -135,7 +139,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         model = write_gguf(synthesize(SHAPE), Path(scratch) / "narrow.gguf")
         for index, draft in enumerate(DRAFTS):
-            flags = *limits, *ONE_THREAD, "--draft", draft
+            flags = *limits, *ONE_THREAD, "--draft", draft, "--cache-dir", Path(scratch) / "cache"
             share = (options.requests + index) // len(DRAFTS)
             with serve(options.program, model, *flags, env=SANITIZERS) as server:
                 tally += soak(server, share, f"{options.seed} {draft}", replies)
