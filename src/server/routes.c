@@ -179,8 +179,8 @@ static void refuse_path(sl_call *call, const char *path) {
     (void)snprintf(meant, sizeof meant, "/v1%.80s", rest.data);
     if (find_route(call, meant).of_dialect)
         sl_call_refuse(call, HTTP_NOTFOUND,
-                       "there is no route '%.80s'; try '%s', from a base URL that ends in one /v1",
-                       path, meant);
+                       "there is no route '%.80s'; try '%s', by %s the base URL", path, meant,
+                       rest.data == path ? "adding /v1 to" : "taking /v1 off");
     else
         sl_call_refuse(call, HTTP_NOTFOUND, "there is no route '%.80s'", path);
 }

@@ -480,6 +480,12 @@ def test_keys_and_routes_fail_in_this_api_s_shape(server, client):
     assert refusal.value.body["error"]["type"] == "not_found_error"
 
 
+def test_a_wrong_base_url_is_told_which_way_to_change(client, server):
+    with pytest.raises(anthropic.NotFoundError, match="taking /v1 off the base URL"):
+        create_whole(client.with_options(base_url=f"{server.url}/v1"), [user("$")])
+    assert b"adding /v1 to the base URL" in server.post("/responses", {}, KEYED).body
+
+
 def test_a_waiting_stream_is_pinged_and_a_full_queue_is_an_overload(program, model):
     endless = {"prompt": "q", "max_tokens": ENDLESS, "ignore_eos": True, "stream": True}
     body = {"messages": [user("$")], "max_tokens": 9, "stream": True}
