@@ -166,12 +166,11 @@ const sl_command sl_serve_command = {
     .name = "serve",
     .summary = "answer many clients at once, over OpenAI's and Anthropic's APIs",
     .usage = "MODEL [--host HOST] [--port N] [OPTIONS]",
-    .details =
-        "Serves /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages,\n"
-        "/v1/models, /tokenize, /health, /metrics, and a chat page at /. -c limits one\n"
-        "request; --think and --no-think apply to requests that do not say. A key is also\n"
-        "read from SLUICE_API_KEY. Ctrl-C or SIGTERM lets the requests in progress finish,\n"
-        "and a second one stops at once.\n",
+    .details = "Serves /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages,\n"
+               "/v1/models, /tokenize, /health, /metrics, and a chat page at /. -c limits one\n"
+               "request; --think and --no-think apply to requests that do not say. A key is also\n"
+               "read from SLUICE_API_KEY. Ctrl-C or SIGTERM lets the requests in progress finish,\n"
+               "and a second one stops at once.\n",
     .options = OPTIONS,
     .speculates = true,
     .run = serve,
