@@ -45,6 +45,7 @@ sl_parameter_reader sl_check_object;
 
 /* Settings that other dialects have too. */
 sl_parameter_reader sl_read_stream, sl_read_temperature, sl_read_top_p, sl_read_top_k, sl_read_stop;
+sl_parameter_reader sl_read_max_tokens, sl_read_top_count;
 
 /* False, with nothing changed, unless the field names a level of effort. */
 bool sl_effort_named(const sl_field *field, sl_effort *effort);

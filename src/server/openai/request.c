@@ -30,8 +30,7 @@ static sluice_status read_stream_options(sl_reading *reading, const sl_field *fi
     return sl_parameters_read_all(reading, field, members, error);
 }
 
-static sluice_status read_top_count(sl_reading *reading, const sl_field *field,
-                                    sluice_error *error) {
+sluice_status sl_read_top_count(sl_reading *reading, const sl_field *field, sluice_error *error) {
     int64_t count = 0;
     SL_TRY(sl_field_integer(field, 0, SL_MAX_TOP_LOGPROBS, &count, error));
     reading->request->top_logprobs = (int)count;
@@ -73,7 +72,7 @@ static sluice_status read_logprobs(sl_reading *reading, const sl_field *field,
 
 static sluice_status read_top_logprobs(sl_reading *reading, const sl_field *field,
                                        sluice_error *error) {
-    SL_TRY(read_top_count(reading, field, error));
+    SL_TRY(sl_read_top_count(reading, field, error));
     if (reading->request->logprobs || !reading->request->top_logprobs) return SLUICE_OK;
     return sl_field_invalid(field, error, "needs 'logprobs' to be true");
 }
@@ -177,7 +176,7 @@ static sluice_status read_prompt(sl_reading *reading, const sl_field *field, slu
 static sluice_status read_logprob_count(sl_reading *reading, const sl_field *field,
                                         sluice_error *error) {
     reading->request->logprobs = !json_is_false(field->json);
-    return reading->request->logprobs ? read_top_count(reading, field, error) : SLUICE_OK;
+    return reading->request->logprobs ? sl_read_top_count(reading, field, error) : SLUICE_OK;
 }
 
 static const sl_parameter COMPLETION[] = {

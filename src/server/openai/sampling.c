@@ -69,8 +69,7 @@ static sluice_status read_seed(sl_reading *reading, const sl_field *field, sluic
     return SLUICE_OK;
 }
 
-static sluice_status read_max_tokens(sl_reading *reading, const sl_field *field,
-                                     sluice_error *error) {
+sluice_status sl_read_max_tokens(sl_reading *reading, const sl_field *field, sluice_error *error) {
     int limit = 0;
     SL_TRY(sl_read_token_limit(field, 1, &limit, error));
     reading->request->max_tokens = SL_MAX(limit, 0);
@@ -114,8 +113,8 @@ const sl_parameter sl_sampling_parameters[] = {
     {"presence_penalty", .read = read_presence},
     {"frequency_penalty", .read = read_frequency},
     {"seed", .read = read_seed},
-    {"max_completion_tokens", .read = read_max_tokens},
-    {"max_tokens", .read = read_max_tokens, .same_as = "max_completion_tokens"},
+    {"max_completion_tokens", .read = sl_read_max_tokens},
+    {"max_tokens", .read = sl_read_max_tokens, .same_as = "max_completion_tokens"},
     {"stop", .read = sl_read_stop},
     {"n", .only = {"1"}},
     {"best_of", .only = {"1"}},

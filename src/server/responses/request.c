@@ -96,13 +96,6 @@ static sluice_status read_text(sl_reading *reading, const sl_field *field, sluic
 
 /* Other settings */
 
-static sluice_status read_cap(sl_reading *reading, const sl_field *field, sluice_error *error) {
-    int limit = 0;
-    SL_TRY(sl_read_token_limit(field, 1, &limit, error));
-    reading->request->max_tokens = SL_MAX(limit, 0);
-    return SLUICE_OK;
-}
-
 /* Reasoning always has its encrypted_content, and the other values are about hosted tools. */
 static sluice_status read_include(sl_reading *reading, const sl_field *field, sluice_error *error) {
     SL_TRY(sl_field_array(field, error));
@@ -116,10 +109,8 @@ static sluice_status read_include(sl_reading *reading, const sl_field *field, sl
 
 static sluice_status read_top_logprobs(sl_reading *reading, const sl_field *field,
                                        sluice_error *error) {
-    int64_t count = 0;
-    SL_TRY(sl_field_integer(field, 0, SL_MAX_TOP_LOGPROBS, &count, error));
-    reading->request->top_logprobs = (int)count;
-    reading->request->logprobs |= count > 0;
+    SL_TRY(sl_read_top_count(reading, field, error));
+    reading->request->logprobs |= reading->request->top_logprobs > 0;
     return SLUICE_OK;
 }
 
@@ -151,7 +142,7 @@ static sluice_status read_choice(sl_reading *reading, const sl_field *field, slu
 }
 
 static const sl_parameter SETTINGS[] = {
-    {"max_output_tokens", .read = read_cap},
+    {"max_output_tokens", .read = sl_read_max_tokens},
     {"text", .read = read_text},
     {"include", .read = read_include},
     {"top_logprobs", .read = read_top_logprobs},
