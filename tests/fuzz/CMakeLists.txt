@@ -25,4 +25,5 @@ target_link_libraries(fuzz_model PUBLIC sluice)
 target_compile_definitions(fuzz_model
   PRIVATE BUNDLED_MODEL="${PROJECT_SOURCE_DIR}/models/sluice-mini.gguf")
 sluice_fuzzer(reply fuzz_model)
+sluice_fuzzer(grammar fuzz_model)
 sluice_fuzzer(request fuzz_model sluice_server)

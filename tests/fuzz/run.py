@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import chat_seeds
+import grammar_seeds
 import model_seeds
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -22,6 +23,7 @@ SEEDS = {
     "tokenizer": model_seeds.tokenizer_seeds,
     "request": chat_seeds.request_seeds,
     "reply": chat_seeds.reply_seeds,
+    "grammar": grammar_seeds.grammar_seeds,
 }
 CMAKE_FLAGS = [
     "-DCMAKE_C_COMPILER=clang",
