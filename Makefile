@@ -34,7 +34,7 @@ MAKEFLAGS += --no-print-directory
 CONFIGURE = cmake -B $(BUILD) $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 MEMORY_SANITIZERS = address,undefined
-C_SOURCES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+C_SOURCES = $(shell find bench examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all setup run install test-programs test test-all test-install test-python fuzz soak lint clean
 .NOTPARALLEL:
