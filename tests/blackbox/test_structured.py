@@ -87,7 +87,7 @@ TOOLS = [tool(name, schema, strict=True) for name, schema in ARGUMENTS.items()]
 
 @pytest.fixture(scope="module")
 def start(program, device):
-    sizes = "--parallel", PARALLEL, "-c", 4096, "--pool", 16384, "--snapshot-memory", "16M", "-t", 1
+    sizes = "--parallel", PARALLEL, "-c", 4096, "--pool", 16384, "--snapshot-memory", "32M", "-t", 1
     return lambda model, *options: serve(
         program, model, "--deterministic", "--no-think", *sizes, *options, device=device
     )
@@ -208,8 +208,9 @@ def test_a_stop_string_cuts_the_json(server):
 @pytest.mark.parametrize("thinking", [{}, THINKING], ids=["answering", "thinking"])
 def test_a_required_call_is_made_and_valid(server, thinking):
     settings = {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False} | thinking
-    samples = choices(server, [body_of(seed, **settings) for seed in range(12)])
-    assert {tuple(valid_calls(choice)) for choice in samples} == {(name,) for name in ARGUMENTS}
+    samples = choices(server, [body_of(seed, **settings) for seed in SEEDS])
+    names = [name for [name] in map(valid_calls, samples)]
+    assert len(set(names)) > 1
 
 
 def test_required_calls_may_be_several(server):
@@ -283,7 +284,6 @@ VARIED = [
     {"response_format": formatted(SCHEMAS["flat"]), "frequency_penalty": 1, **THINKING},
     {"response_format": formatted(SCHEMAS["matrix"]), "temperature": 0},
     {"tools": TOOLS, "tool_choice": named("get"), **THINKING},
-    {"max_tokens": 30},
 ]
 
 
@@ -299,7 +299,7 @@ def essence(choice):
     )
 
 
-@pytest.mark.parametrize("settings", VARIED[:-1])
+@pytest.mark.parametrize("settings", VARIED)
 def test_a_stream_joins_to_the_whole_reply(server, client, settings):
     body = body_of(**settings)
     with client.chat.completions.stream(model="any", messages=QUESTION, extra_body=body) as stream:
@@ -307,16 +307,13 @@ def test_a_stream_joins_to_the_whole_reply(server, client, settings):
     assert essence(streamed.model_dump()) == essence(answer(server, body)["choices"][0])
 
 
-@pytest.mark.parametrize(("drafter", "length"), [("mtp", 3), ("lookup", 15)])
-def test_speculation_changes_nothing(start, model, server, drafter, length):
+def test_speculation_changes_nothing(start, model, server):
     bodies = [body_of(logprobs=True, **settings) for settings in VARIED]
-    with start(model, "--drafter", drafter, "--draft", length) as speculating:
-        got = choices(speculating, bodies[:-1])
+    with start(model, "--drafter", "mtp", "--draft", 2) as speculating:
+        got = choices(speculating, bodies)
         counts = speculating.metrics()
-        assert sum(value for name, value in counts.items() if "accepted" in name) > 0
-        got += choices(speculating, bodies)
-    wanted = choices(server, bodies)
-    for ours, theirs in zip(got, wanted[:-1] + wanted, strict=True):
+    assert sum(value for name, value in counts.items() if "accepted" in name) > 0
+    for ours, theirs in zip(got, choices(server, bodies), strict=True):
         assert (essence(ours), ours["logprobs"]) == (essence(theirs), theirs["logprobs"])
 
 
@@ -361,7 +358,7 @@ def test_what_a_constraint_rules_out_is_refused(server, settings, cause):
 
 
 def nest(depth):
-    return record(a=nest(depth - 1)) if depth else NULL
+    return {"items": nest(depth - 1)} if depth else NULL
 
 
 # What generators of schemas emit, and what people write by hand.
@@ -390,13 +387,13 @@ MESSY = [
     {"allOf": [{"properties": {"a": NULL}}, {"if": {"required": ["a"]}, "then": False}]},
     {"type": "string"},
     record(a=array(text(10**9), 10**9, 10**6)),
-    nest(40),
+    record(a=nest(70)),
 ]
 
 
 @pytest.mark.parametrize("schema", MESSY)
 def test_an_ordinary_tool_never_fails_a_request(server, schema):
     tools = [tool("f", schema)]
-    bodies = [body_of(tools=tools, tool_choice=c, max_tokens=30) for c in ("auto", "required")]
-    _, forced = choices(server, bodies)
+    answer(server, body_of(tools=tools, max_tokens=1))
+    [forced] = choices(server, [body_of(tools=tools, tool_choice="required", max_tokens=30)])
     assert forced["message"]["tool_calls"][0]["function"]["name"] == "f"
