@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from gguf import GGUFReader
 from gguf.vocab import bytes_to_unicode
 
 from modelkit.gguf_file import write_gguf
@@ -75,6 +76,15 @@ def write_reciter(path, scripts, context):
         bytes_of=lambda slot: encode(weights[slot.name], Type.F32),
     )
     return write_gguf(model, path)
+
+
+def write_broken_copy(model, path):
+    """Its output is never finite, so every reply fails after its start."""
+    path.write_bytes(model.read_bytes())
+    reader = GGUFReader(path, "r+")
+    next(each for each in reader.tensors if each.name == "token_embd.weight").data[:] = np.nan
+    reader.data.flush()
+    return path
 
 
 def _wire_latch(weights, shape):

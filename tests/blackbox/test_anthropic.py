@@ -9,7 +9,7 @@ import re
 import anthropic
 import pytest
 
-from reciter import call, write_reciter
+from reciter import call, write_broken_copy, write_reciter
 from serving import PATIENCE_SECONDS, receive, request_bytes, serve
 
 MESSAGES = "/v1/messages"
@@ -484,6 +484,20 @@ def test_a_wrong_base_url_is_told_which_way_to_change(client, server):
     with pytest.raises(anthropic.NotFoundError, match="taking /v1 off the base URL"):
         create_whole(client.with_options(base_url=f"{server.url}/v1"), [user("$")])
     assert b"adding /v1 to the base URL" in server.post("/responses", {}, KEYED).body
+
+
+def test_a_failed_reply_is_an_api_error_within_a_stream_too(program, device, model, tmp_path):
+    path = write_broken_copy(model, tmp_path / "broken.gguf")
+    arguments = {"model": "any", "max_tokens": 9, "messages": [user("$")]}
+    with (
+        serve(program, path, "-c", PAGE, device=device) as server,
+        official_client(server) as client,
+    ):
+        for stream, status in (False, 500), (True, 200):
+            with pytest.raises(anthropic.APIStatusError, match="not finite") as failure:
+                list(client.messages.create(**arguments, stream=stream))
+            assert failure.value.status_code == status
+            assert failure.value.body["error"]["type"] == "api_error"
 
 
 def test_a_waiting_stream_is_pinged_and_a_full_queue_is_an_overload(program, model):

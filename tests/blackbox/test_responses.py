@@ -7,14 +7,12 @@ import json
 import random
 import re
 
-import gguf
-import numpy as np
 import openai
 import pydantic
 import pytest
 
 from openai_support import official_client
-from reciter import call, write_reciter
+from reciter import call, write_broken_copy, write_reciter
 from serving import receive, request_bytes, serve
 
 ROUTE = "/v1/responses"
@@ -521,11 +519,7 @@ def test_a_huge_event_is_not_taken_for_a_client_that_does_not_read(server):
 
 
 def test_a_failure_within_a_stream(program, device, model, tmp_path):
-    path = tmp_path / "broken.gguf"
-    path.write_bytes(model.read_bytes())
-    reader = gguf.GGUFReader(path, "r+")
-    next(each for each in reader.tensors if each.name == "token_embd.weight").data[:] = np.nan
-    reader.data.flush()
+    path = write_broken_copy(model, tmp_path / "broken.gguf")
     with serve(program, path, device=device) as server, official_client(server) as client:
         *_, error, failed = server.post(ROUTE, {"input": "~", "stream": True}).events()
         assert (error["type"], failed["type"]) == ("error", "response.failed")
