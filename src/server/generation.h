@@ -4,7 +4,7 @@
 
 #include "server/call.h"
 
-/* A stream whose client is further behind than this is dropped. */
+/* A stream whose client is further behind than this and its largest write is dropped. */
 enum { SL_MAX_BACKLOG_BYTES = 4 << 20 };
 
 /* Takes over the call. */
