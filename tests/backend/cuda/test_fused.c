@@ -66,7 +66,7 @@ static float *product(const matrix *m, const operand *in, sl_fused_plan plan) {
 static float *checked_product(const matrix *m, const operand *in, sl_fused_plan plan,
                               const double *wanted) {
     float *out = product(m, in, plan);
-    double error = relative_error(out, wanted, in->rows * outputs_of(m));
+    double error = relative_error(out, wanted, (size_t)in->rows * outputs_of(m));
     if (!(error <= PRODUCT_BOUND))
         fail_msg("%s, %d rows, %d splits: error %g", sl_types[m->tiled.parts->type].name, in->rows,
                  plan.splits, error);
