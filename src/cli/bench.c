@@ -15,7 +15,7 @@
 enum { MAX_CASES = SL_MAX_LISTED * (SL_MAX_LISTED + 1) };
 
 static struct {
-    sl_counts prompts, depths, drafts;
+    sl_counts prompts, depths, decode_depths, drafts;
     const char *drafter, *draft_model;
     int generated, repeats;
     bool json;
@@ -28,6 +28,8 @@ static const sl_option OPTIONS[] = {
      &settings.generated},
     {'d', "depth", "N,...", "tokens already in the context (default: 0)", SL_OPT_COUNTS, 0,
      &settings.depths},
+    {0, "decode-depth", "N,...", "other depths for decode (default: those of -d)", SL_OPT_COUNTS, 0,
+     &settings.decode_depths},
     {'r', "repeats", "N", "timed runs of each case (default: 5)", SL_OPT_COUNT, 1,
      &settings.repeats},
     {0, "draft", "N,...", "also time rounds of speculation with so many drafts", SL_OPT_COUNTS, 0,
@@ -55,6 +57,12 @@ typedef struct {
     int launches;
 } bench;
 
+static void list_decode(bench *run, int depth) {
+    if (settings.generated)
+        run->cases[run->case_count++] =
+            (bench_case){.kind = SL_GENERATED, .tokens = settings.generated, .depth = depth};
+}
+
 static void list_cases(bench *run) {
     for (size_t d = 0; d < settings.depths.count; d++) {
         int depth = settings.depths.items[d];
@@ -62,10 +70,10 @@ static void list_cases(bench *run) {
             if (settings.prompts.items[p])
                 run->cases[run->case_count++] = (bench_case){
                     .kind = SL_PROMPT, .tokens = settings.prompts.items[p], .depth = depth};
-        if (settings.generated)
-            run->cases[run->case_count++] =
-                (bench_case){.kind = SL_GENERATED, .tokens = settings.generated, .depth = depth};
+        if (!settings.decode_depths.count) list_decode(run, depth);
     }
+    for (size_t d = 0; d < settings.decode_depths.count; d++)
+        list_decode(run, settings.decode_depths.items[d]);
 }
 
 static int tokens_before(const bench_case *test) {
@@ -131,10 +139,18 @@ static sluice_status time_once(bench *run, const bench_case *test, double *speed
     return SLUICE_OK;
 }
 
+/* A case without the whole passes that would only repeat its others. */
+static bench_case warm_up_for(const bench *run, bench_case test) {
+    int pass = run->work.sequence->engine->plan.limits.pass_rows;
+    test.depth %= pass;
+    test.tokens =
+        SL_MIN(test.tokens, test.kind == SL_PROMPT ? pass + test.tokens % pass : SL_WARM_UP_TOKENS);
+    return test;
+}
+
 static sluice_status time_case(bench *run, bench_case *test, sluice_error *error) {
     double speeds[SL_MAX_REPEATS];
-    bench_case warm_up = *test;
-    if (test->kind == SL_GENERATED) warm_up.tokens = SL_MIN(test->tokens, SL_WARM_UP_TOKENS);
+    bench_case warm_up = warm_up_for(run, *test);
     SL_TRY(time_once(run, &warm_up, &speeds[0], error));
 
     size_t count = (size_t)settings.repeats, before = (size_t)(test - run->cases) * count;
@@ -278,8 +294,9 @@ static sluice_status bench_with(sluice_engine *engine, const sl_common *common,
 
 static sluice_status time_rounds_with(sluice_engine *engine, const sl_common *common,
                                       sluice_error *error) {
-    sl_round_settings wanted = {&settings.drafts, &settings.depths, settings.generated,
-                                settings.repeats};
+    const sl_counts *depths =
+        settings.decode_depths.count ? &settings.decode_depths : &settings.depths;
+    sl_round_settings wanted = {&settings.drafts, depths, settings.generated, settings.repeats};
     return sl_time_rounds(engine, common, &wanted, &rounds, error);
 }
 
