@@ -14,7 +14,7 @@
 
 static struct {
     const char *text_file, *token_file, *save_file, *experts_file, *reference_file;
-    int limit;
+    int limit, last, piece;
     bool decode, json;
 } settings;
 
@@ -24,6 +24,10 @@ static const sl_option OPTIONS[] = {
     {0, "tokens", "FILE", "or its token ids, as a JSON array", SL_OPT_TEXT, 0,
      &settings.token_file},
     {'n', "first", "N", "score only the first N tokens", SL_OPT_COUNT, 2, &settings.limit},
+    {0, "last", "N", "read all the tokens, but score only the last N", SL_OPT_COUNT, 2,
+     &settings.last},
+    {0, "piece", "N", "feed the tokens N at a time, as separate prompts", SL_OPT_COUNT, 1,
+     &settings.piece},
     {0, "decode", NULL, "feed the tokens one at a time, as when generating", SL_OPT_FLAG, 0,
      &settings.decode},
     {0, "save-logits", "FILE", "write the logits", SL_OPT_TEXT, 0, &settings.save_file},
@@ -36,6 +40,7 @@ static const sl_option OPTIONS[] = {
 typedef struct {
     const sl_checkpoint *checkpoint;
     sl_tokens tokens;
+    size_t unscored, scored; /* the tokens at the start, and the rest */
     int vocabulary;
     sl_npy saved, experts, reference;
     float *reference_row;
@@ -94,12 +99,12 @@ static sluice_status open_reference(scorer *score, sluice_error *error) {
     sl_npy *npy = &score->reference;
     SL_TRY(sl_npy_open(settings.reference_file, npy, error));
     /* A row depends only on the tokens before it, so a longer file suits a text cut with -n. */
-    bool rows_suit =
-        npy->rows == score->tokens.count || (settings.limit && npy->rows > score->tokens.count);
+    bool may_be_longer = settings.limit && !score->unscored;
+    bool rows_suit = npy->rows == score->scored || (may_be_longer && npy->rows > score->scored);
     if (!rows_suit || npy->columns != (size_t)score->vocabulary)
         return sl_fail(error, SLUICE_ERR_FORMAT,
                        "%s: holds %zu x %zu logits, but this text and model give %zu x %d",
-                       npy->path, npy->rows, npy->columns, score->tokens.count, score->vocabulary);
+                       npy->path, npy->rows, npy->columns, score->scored, score->vocabulary);
     score->reference_row = malloc(npy->columns * sizeof *score->reference_row);
     return score->reference_row ? SLUICE_OK : sl_out_of_memory(error);
 }
@@ -120,13 +125,14 @@ static sluice_status compare_row(scorer *score, const sl_logits *ours, sluice_er
 static sluice_status score_row(scorer *score, const float *values, sluice_error *error) {
     SL_TRY(sl_check_interrupt(error));
     if (score->saved.file) SL_TRY(sl_npy_write_row(&score->saved, values, error));
+    size_t position = score->unscored + score->rows;
     sl_logits logits;
     if (!sl_logits_measure(values, score->vocabulary, &logits))
-        return sl_not_finite(score->checkpoint, score->rows, error);
+        return sl_not_finite(score->checkpoint, position, error);
     if (score->reference.file) SL_TRY(compare_row(score, &logits, error));
-    if (++score->rows < score->tokens.count)
-        score->surprise -= sl_log_probability(&logits, score->tokens.ids[score->rows]);
-    sl_show_progress("scoring", score->rows, score->tokens.count);
+    if (++score->rows < score->scored)
+        score->surprise -= sl_log_probability(&logits, score->tokens.ids[position + 1]);
+    sl_show_progress("scoring", position + 1, score->tokens.count);
     return SLUICE_OK;
 }
 
@@ -143,23 +149,33 @@ static void take_routing(void *user, int index, int layer, const int32_t *expert
            used * sizeof *experts);
 }
 
-static sluice_status save_routing(scorer *score, int tokens, sluice_error *error) {
-    for (size_t i = 0; i < (size_t)tokens; i++)
+static sluice_status save_routing(scorer *score, const sl_span *span, sluice_error *error) {
+    for (size_t i = (size_t)span->logits_from; i < (size_t)span->count; i++)
         SL_TRY(
             sl_npy_write_row(&score->experts, score->routing + i * score->experts.columns, error));
     return SLUICE_OK;
 }
 
+static sluice_status score_step(scorer *score, sluice_sequence *sequence, sluice_error *error) {
+    sl_span span = {.kind = settings.decode ? SL_GENERATED : SL_PROMPT,
+                    .sink = take_row,
+                    .routing_sink = score->routing ? take_routing : NULL,
+                    .user = score,
+                    .logits_from = SL_MAX((int)score->unscored - sequence->position, 0)};
+    SL_TRY(sl_check_interrupt(error));
+    SL_TRY(sl_sequence_advance(sequence, &span, error));
+    if (score->failure.status != SLUICE_OK)
+        return sl_fail(error, score->failure.status, "%s", score->failure.message);
+    if (!score->rows) sl_show_progress("scoring", (size_t)sequence->position, score->tokens.count);
+    return score->routing ? save_routing(score, &span, error) : SLUICE_OK;
+}
+
 static sluice_status score_all(scorer *score, sluice_sequence *sequence, sluice_error *error) {
-    SL_TRY(sl_sequence_append(sequence, score->tokens.ids, score->tokens.count, error));
-    while (sequence->position < sequence->count) {
-        sl_span span = {
-            .kind = settings.decode ? SL_GENERATED : SL_PROMPT, .sink = take_row, .user = score};
-        if (score->routing) span.routing_sink = take_routing;
-        SL_TRY(sl_sequence_advance(sequence, &span, error));
-        if (score->failure.status != SLUICE_OK)
-            return sl_fail(error, score->failure.status, "%s", score->failure.message);
-        if (score->routing) SL_TRY(save_routing(score, span.count, error));
+    size_t count = score->tokens.count, piece = settings.piece ? (size_t)settings.piece : count;
+    for (size_t fed = 0; fed < count; fed += piece) {
+        SL_TRY(sl_sequence_append(sequence, score->tokens.ids + fed, SL_MIN(piece, count - fed),
+                                  error));
+        while (sequence->position < sequence->count) SL_TRY(score_step(score, sequence, error));
     }
     return SLUICE_OK;
 }
@@ -198,7 +214,7 @@ static sluice_status create_experts_file(scorer *score, const sluice_engine *eng
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "%s: --save-logits and --save-experts need a file each",
                        settings.experts_file);
-    SL_TRY(sl_npy_create_integers(settings.experts_file, score->tokens.count,
+    SL_TRY(sl_npy_create_integers(settings.experts_file, score->scored,
                                   (size_t)weights->layer_count, (size_t)weights->shape.experts.used,
                                   &score->experts, error));
     score->routing = calloc((size_t)engine->plan.limits.pass_rows * score->experts.columns,
@@ -213,14 +229,16 @@ static sluice_status measure(scorer *score, sluice_engine *engine, const sl_comm
                        "%s: is a dense model, so --save-experts has nothing to write",
                        common->model);
     SL_TRY(read_tokens(&engine->checkpoint, &score->tokens, error));
-    if (settings.reference_file) SL_TRY(open_reference(score, error));
     size_t count = score->tokens.count;
+    score->scored = settings.last ? SL_MIN(count, (size_t)settings.last) : count;
+    score->unscored = count - score->scored;
+    if (settings.reference_file) SL_TRY(open_reference(score, error));
     sluice_sequence *sequence = NULL;
     sl_demand demand = {count, count, "the text (-n takes a part of it)"};
     SL_TRY(sl_start_engine(engine, common, demand, &sequence, error));
     if (settings.save_file)
-        SL_TRY(sl_npy_create(settings.save_file, count, (size_t)score->vocabulary, &score->saved,
-                             error));
+        SL_TRY(sl_npy_create(settings.save_file, score->scored, (size_t)score->vocabulary,
+                             &score->saved, error));
     if (settings.experts_file) SL_TRY(create_experts_file(score, engine, error));
     SL_TRY(score_all(score, sequence, error));
     SL_TRY(sl_npy_close(&score->saved, error));
