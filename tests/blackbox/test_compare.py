@@ -1,4 +1,4 @@
-"""bench/compare.py, with both programs replaced by a script that logs how it is called."""
+"""bench/compare.py, mostly with both programs replaced by a script that logs how it is called."""
 
 import json
 import subprocess
@@ -9,44 +9,75 @@ import pytest
 
 COMPARE = Path(__file__).parents[2] / "bench/compare.py"
 
-# As Sluice it gets faster with each call. As llama-bench it likes a micro-batch of 1,024.
+# As Sluice it gets faster with each call. As llama-bench it likes a micro-batch of 1,024, gains
+# GAIN from GGML_CUDA_GRAPH_OPT or fails with it, and is slow in the first run of a short test.
 PROGRAM = """\
-import json, pathlib, sys
+import itertools, json, os, pathlib, sys
 log = pathlib.Path(sys.argv[0]).with_name("log")
-value = lambda flag: sys.argv[sys.argv.index(flag) + 1]
+values = lambda flag: [int(item) for item in sys.argv[sys.argv.index(flag) + 1].split(",")]
+prompts, (reply,), results = [p for p in values("-p") if p], values("-n"), []
+if "bad.gguf" in sys.argv:
+    sys.exit("not a model")
 if sys.argv[1] == "bench":
-    speed = 100 * (1 + log.read_text().count("A"))
-    line = "A"
-    result = {"tokens_per_second": speed, "slowest": speed - 10, "fastest": speed + 10}
-    print(json.dumps({"version": "1.2.3", "device": "a card", "results": [result]}))
+    speed = {"tokens_per_second": 100 * (1 + log.read_text().count("A"))}
+    cases = [("prefill", tokens, 0) for tokens in prompts]
+    cases += [("decode", reply, depth) for depth in values("--decode-depth")]
+    results = [dict(zip(("case", "tokens", "depth"), case)) | speed for case in cases]
+    print(json.dumps({"version": "1.2.3", "device": "a card", "results": results}))
 else:
-    speed = 50 if value("-ub") == "1024" else 20
-    line = "B" + value("-ub")
-    result = {"build_commit": "abc", "gpu_info": GPU, "samples_ts": [speed - 5, speed, speed + 20]}
-    print(json.dumps([result]))
-log.write_text(log.read_text() + line + " ")
+    gain = GAIN if os.environ["GGML_CUDA_GRAPH_OPT"] == "1" else 0
+    tests = [(tokens, 0) for tokens in prompts] + [(0, reply)] * bool(reply)
+    for size, depth, (prompt, tokens) in itertools.product(values("-ub"), values("-d"), tests):
+        speeds = [(50 if size == 1024 else 20) + gain] * values("-r")[0]
+        speeds[0] = speeds[0] if prompt > 8192 else 1
+        about = {"build_commit": "abc", "gpu_info": GPU, "cpu_info": "", "flash_attn": 1}
+        test = {"n_prompt": prompt, "n_gen": tokens, "n_depth": depth, "n_ubatch": size}
+        results.append(about | test | {"samples_ts": speeds})
+    print(json.dumps(results))
+log.write_text(log.read_text() + ("A" if sys.argv[1] == "bench" else "B"))
 """
 
 
-def compare(folder, *options, gpu="a card"):
+def compare(folder, *options, gpu="a card", gain=10, models=("model.gguf",)):
     program = folder / "program"
-    program.write_text(f"#!{sys.executable}\nGPU = {gpu!r}\n{PROGRAM}")
+    program.write_text(f"#!{sys.executable}\nGPU = {gpu!r}\nGAIN = {gain}\n{PROGRAM}")
     program.chmod(0o755)
     (folder / "log").write_text("")
-    command = [sys.executable, COMPARE, program, "model.gguf", "--sluice", program, *options]
+    command = [sys.executable, COMPARE, program, *models, "--sluice", program]
+    command += ["--json", folder / "out.json", *options]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def test_it_tunes_the_peer_and_then_interleaves(tmp_path):
-    finished = compare(tmp_path, "-p", "2048", "-d", "", "--json", tmp_path / "out.json")
-    assert finished.returncode == 0, finished.stderr
-    assert (tmp_path / "log").read_text() == "B512 B1024 B2048 A B1024 B1024 A "
-    row = "| Prefill, 2,048 tokens | 150.0 | 80.0% | 50.0 | 50.0% | 3.00 | -ub 1024 -fa on |"
-    assert row in finished.stdout
+    finished = compare(tmp_path, models=["bad.gguf", "model.gguf"])
+    assert finished.returncode == 1
+    assert "failed: not a model" in finished.stderr
+    assert (tmp_path / "log").read_text() == "BB" + "ABBBA"
+    for row in (
+        "| Prefill, 512 tokens | 150.0 | 66.7% | 50.0 | 0.0% | 3.00 | -ub 1024 -fa on |",
+        "| 60.0 | 0.0% | 2.50 | -ub 1024 -fa on GGML_CUDA_GRAPH_OPT=1 |",
+    ):
+        assert row in finished.stdout
     (report,) = json.loads((tmp_path / "out.json").read_text())
     assert report["sluice"] == {"version": "1.2.3", "device": "a card"}
     assert report["llama.cpp"] == {"version": "abc", "device": "a card"}
-    assert report["results"][0]["sluice"] == {"median": 150, "slowest": 90, "fastest": 210}
+    assert [len(case["sluice"]["runs"]) for case in report["results"]] == [6, 6, 2, 6, 6, 6, 2]
+    assert [len(case["llama.cpp"]["runs"]) for case in report["results"]] == [6] * 6 + [2]
+
+
+@pytest.mark.parametrize("gain", [-10, None])
+def test_it_drops_a_switch_that_loses_or_fails(tmp_path, gain):
+    finished = compare(tmp_path, "-p", "", "-d", "4096", gain=gain)
+    assert finished.returncode == 0, finished.stderr
+    assert "| 50.0 | 0.0% | 3.00 | -ub 1024 -fa on |" in finished.stdout
+
+
+def test_it_reads_the_real_bench(tmp_path, program, tiny_model):
+    cases = ["-p", "5", "-n", "2", "-d", "0,70", "-r", "2", "--device", "cpu"]
+    finished = compare(tmp_path, "--sluice", program, *cases, models=[tiny_model])
+    assert finished.returncode == 0, finished.stderr
+    (report,) = json.loads((tmp_path / "out.json").read_text())
+    assert [len(case["sluice"]["runs"]) for case in report["results"]] == [4, 4, 4]
 
 
 @pytest.mark.parametrize(
@@ -57,6 +88,7 @@ def test_it_tunes_the_peer_and_then_interleaves(tmp_path):
         (["--sluice", "false"], "a card", "failed: status 1"),
         (["--sluice", "true"], "a card", "printed no JSON"),
         (["-p", "0"], "a card", "only a depth can be 0"),
+        (["--json", "/nonexistent/out.json"], "a card", "no folder for"),
     ],
 )
 def test_it_names_what_went_wrong(tmp_path, options, gpu, cause):
