@@ -1,3 +1,2 @@
-set(masks_sources test_masks.c ../prompter.c ../rig.c)
-sluice_test(masks SOURCES ${masks_sources} LIBRARIES sluice)
-sluice_gpu_test(masks SOURCES ${masks_sources} LIBRARIES sluice)
+sluice_test(masks SOURCES test_masks.c LIBRARIES test_rig)
+sluice_gpu_test(masks SOURCES test_masks.c LIBRARIES test_rig_cuda)
