@@ -72,6 +72,7 @@ static void fail_all(sl_scheduler *scheduler, const sl_task_list *list,
 
 static sluice_status copy_some(sl_scheduler *scheduler, sluice_error *error) {
     if (!scheduler->engine->store) return SLUICE_OK;
+    sl_store_watch(scheduler->engine->store);
     double deadline = scheduler->options.clock() + COPYING_SHARE * scheduler->options.stall_seconds;
     SL_TRY(sl_fetch_some(scheduler, deadline, error));
     return sl_save_some(scheduler, deadline, error);

@@ -90,7 +90,7 @@ static void write_counters(sl_buffer *out, const sl_scheduler_counts *all, uint6
         {"cache_dir_written_bytes_total", "Bytes written to the cache folder",
          (double)all->store.written_bytes},
         {"cache_dir_faults_total",
-         "Times that its files were found damaged or could not be written",
+         "Times that its files were damaged or unwritable, or its disk hung",
          (double)all->store.faults},
         {"steps_total", "Steps of the scheduler", (double)all->steps},
         {"read_seconds_total", "Time spent reading prompts", all->read_seconds},

@@ -1,5 +1,6 @@
 #include "engine/store/courier.h"
 
+#include "base/clock.h"
 #include "base/sizes.h"
 
 #include <pthread.h>
@@ -31,6 +32,7 @@ struct sl_courier {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t asked, answered;
     parcel_list due, done[WAYS]; /* the one in hand stays first in `due` */
+    double began;                /* when that one was taken in hand; 0 without one */
     bool stopping;
 };
 
@@ -61,9 +63,11 @@ static void *work(void *user) {
         sl_parcel *parcel = STAILQ_FIRST(&courier->due);
         if (!parcel) break;
         bool given_up = courier->stopping && has_body(parcel);
+        courier->began = sl_now();
         pthread_mutex_unlock(&courier->lock);
         if (!given_up) do_chore(courier->shelf, parcel);
         pthread_mutex_lock(&courier->lock);
+        courier->began = 0;
         STAILQ_REMOVE_HEAD(&courier->due, link);
         if (has_body(parcel))
             STAILQ_INSERT_TAIL(&courier->done[parcel->chore], parcel, link);
@@ -206,6 +210,13 @@ bool sl_courier_busy(sl_courier *courier) {
     bool busy = !STAILQ_EMPTY(&courier->due) || has_answer(courier);
     pthread_mutex_unlock(&courier->lock);
     return busy;
+}
+
+double sl_courier_chore_seconds(sl_courier *courier) {
+    pthread_mutex_lock(&courier->lock);
+    double seconds = courier->began ? sl_now() - courier->began : 0;
+    pthread_mutex_unlock(&courier->lock);
+    return seconds;
 }
 
 void sl_courier_wait(sl_courier *courier, double seconds) {

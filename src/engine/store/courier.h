@@ -43,6 +43,9 @@ void sl_courier_tell(sl_courier *courier, sl_chore chore, const sl_label *label,
 /* Whether anything is still to be done or collected. */
 bool sl_courier_busy(sl_courier *courier);
 
+/* How long the chore in hand has taken so far; 0 without one. */
+double sl_courier_chore_seconds(sl_courier *courier);
+
 /* Returns when there is something to collect or nothing to do, or after `seconds`, below 1. */
 void sl_courier_wait(sl_courier *courier, double seconds);
 

@@ -1,12 +1,14 @@
 /* From the cache folder to memory. A task that fetches has its slot and pages, but takes no part in
- * passes. If a piece fails, the task goes back to the queue and starts again with what is left. */
+ * passes. If a piece fails or the disk hangs, the task goes back to the queue and starts again with
+ * what is left. */
 #include "engine/task.h"
 
 #include <limits.h>
 
 int sl_fetchable_pages(const sl_scheduler *scheduler, const sl_task *task) {
     const sl_store *store = scheduler->engine->store;
-    return store ? sl_store_find(store, task->job.prompt.ids, sl_task_cacheable(task)) : 0;
+    if (!store || store->is_hung) return 0;
+    return sl_store_find(store, task->job.prompt.ids, sl_task_cacheable(task));
 }
 
 bool sl_fetch_begin(sl_scheduler *scheduler, sl_task *task, const sl_match *match) {
@@ -131,7 +133,7 @@ sluice_status sl_fetch_some(sl_scheduler *scheduler, double deadline, sluice_err
     }
     for (int i = 0; i < scheduler->running.count;) {
         sl_task *task = scheduler->running.items[i];
-        if (!sl_task_is_fetching(task) || ask_for_pieces(store, task))
+        if (!sl_task_is_fetching(task) || (!store->is_hung && ask_for_pieces(store, task)))
             i++;
         else
             sl_task_unseat(scheduler, task);

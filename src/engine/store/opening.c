@@ -146,6 +146,7 @@ sluice_status sl_store_start(sl_store *store, const sluice_engine *engine, sluic
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "a cache size of %s is too small: the shortest stored prompt takes %s",
                        sl_bytes_phrase(store->counts.limit).text, sl_bytes_phrase(least).text);
+    store->patience_seconds = SL_DISK_PATIENCE_SECONDS;
     SL_TRY(sl_courier_open(store->shelf, store->part_bytes, &store->courier, error));
 
     sl_survey *work = &store->survey;

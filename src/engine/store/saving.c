@@ -177,7 +177,7 @@ static void close_first(sl_store *store) {
 sluice_status sl_save_some(sl_scheduler *scheduler, double deadline, sluice_error *error) {
     sl_store *store = scheduler->engine->store;
     collect_writes(store);
-    while (store->counts.unsaved) {
+    while (store->counts.unsaved && !store->is_hung) {
         SL_TRY(send_pieces(scheduler, deadline, error));
         if (!is_all_sent(store) || store->progress.parcels) break;
         close_first(store);

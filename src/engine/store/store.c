@@ -54,6 +54,17 @@ void sl_store_warn(const sl_store *store, const char *format, ...) {
     if (store->log) store->log(store->user, line.message);
 }
 
+void sl_store_watch(sl_store *store) {
+    bool is_hung = sl_courier_chore_seconds(store->courier) > store->patience_seconds;
+    if (is_hung && !store->is_hung) {
+        sl_store_warn(store,
+                      "the disk has not answered for %g s; going on without it until it does",
+                      store->patience_seconds);
+        store->counts.faults++;
+    }
+    store->is_hung = is_hung;
+}
+
 bool sl_store_busy(const sl_store *store) {
     return store && (store->counts.unsaved || sl_courier_busy(store->courier));
 }

@@ -14,7 +14,8 @@
 enum {
     SL_LEAST_STORED_PAGES = 4, /* a shorter prompt is read sooner than its state */
     SL_MOST_UNSAVED = 256,
-    SL_MOST_STOPS = 4
+    SL_MOST_STOPS = 4,
+    SL_DISK_PATIENCE_SECONDS = 10
 };
 
 /* Where some whole pages of a prompt end. */
@@ -53,6 +54,8 @@ struct sl_store {
     size_t part_bytes[2]; /* by sl_part_kind; a snapshot's are 0 without GDN layers */
     sl_store_counts counts;
     uint64_t last_fetch;
+    double patience_seconds; /* with one chore of the courier's */
+    bool is_hung; /* that has run out, and the folder is left alone until the chore ends */
 
     sl_unsaved unsaved[SL_MOST_UNSAVED]; /* oldest first, `counts.unsaved` of them */
     struct {
@@ -104,6 +107,9 @@ void sl_store_touch(sl_store *store, const sl_label *label);
 
 void sl_store_warn(const sl_store *store, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Brings `is_hung` up to date. */
+void sl_store_watch(sl_store *store);
 
 /* These two take NULL as well. */
 bool sl_store_busy(const sl_store *store);

@@ -240,6 +240,40 @@ static void failing_writes_get_one_line_and_leave_no_file(void **state) {
     close_rig(&r);
 }
 
+/* The courier's reads wait while a test holds this. */
+static pthread_mutex_t disk = PTHREAD_MUTEX_INITIALIZER;
+
+/* The linker's --wrap gives these two their names. */
+typedef sluice_status reader(sl_shelf, const sl_label *, void *, sluice_error *);
+reader real_read __asm__("__real_sl_shelf_read");
+reader held_read __asm__("__wrap_sl_shelf_read");
+
+sluice_status held_read(sl_shelf shelf, const sl_label *label, void *body, sluice_error *error) {
+    pthread_mutex_lock(&disk);
+    pthread_mutex_unlock(&disk);
+    return real_read(shelf, label, body, error);
+}
+
+static void a_hung_disk_is_given_up_until_it_answers(void **state) {
+    reply cold = run_alone(on(state), plain(1)), replies[2];
+    (void)run_alone(on(state), plain(2));
+    rig r = open_rig(on(state));
+    r.engine->store->patience_seconds = 0.01;
+    pthread_mutex_lock(&disk);
+    for (int i = 0; i < 2; i++) submit(&r, plain(1), &replies[i]); /* one fetches, one follows */
+    while (!replies[0].ends || !replies[1].ends) step(&r);
+    r.engine->store->patience_seconds = SL_DISK_PATIENCE_SECONDS;
+    pthread_mutex_unlock(&disk);
+    for (int i = 0; i < 2; i++) assert_same_reply(&replies[i], &cold);
+    assert_int_equal(counts_of(&r).disk_tokens, 0);
+    assert_int_equal(counts_of(&r).store.faults, 1);
+
+    drain(&r);
+    assert_int_equal(run(&r, plain(2)).reuse.from_disk, PAGES * PAGE);
+    assert_one_warning("has not answered");
+    close_rig(&r);
+}
+
 static void the_limit_evicts_what_was_used_longest_ago(void **state) {
     rig r = open_rig(on(state));
     for (int text = 1; text <= 2; text++) (void)run(&r, plain(text));
@@ -367,6 +401,7 @@ int main(void) {
         folder_test(closing_saves_what_a_cancelled_job_had_read),
         folder_test(damage_costs_what_lies_beyond_it_and_heals),
         folder_test(failing_writes_get_one_line_and_leave_no_file),
+        folder_test(a_hung_disk_is_given_up_until_it_answers),
         folder_test(the_limit_evicts_what_was_used_longest_ago),
         folder_test(a_crowd_in_little_memory_and_disk_gets_its_lone_replies),
         folder_test(a_device_that_fails_in_a_copy_ends_the_job),
