@@ -14,7 +14,7 @@
 enum {
     OPERAND = 1,      /* what getopt returns for an argument that is no option */
     FIRST_CODE = 256, /* and for the first option that has no letter */
-    HELP_COLUMN = 28
+    HELP_COLUMN = 30
 };
 
 /* The tables in getopt's form. */
@@ -208,8 +208,15 @@ static sluice_status take_operand(const char *text, const char **operand, sluice
     return SLUICE_OK;
 }
 
-static sluice_status refuse(const grammar *known, const char *argument, sluice_error *error) {
-    const sl_option *option = option_for(known, optopt);
+/* getopt takes any unique start of a name, which a later release's options could make ambiguous. */
+static bool is_abbreviated(const sl_option *option, const char *argument) {
+    return strncmp(argument, "--", 2) == 0 && strcspn(argument + 2, "=") < strlen(option->name);
+}
+
+static sluice_status refuse(const sl_option *option, const char *argument, sluice_error *error) {
+    if (option && is_abbreviated(option, argument))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown option '%s' (did you mean --%s?)",
+                       argument, option->name);
     if (option)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "--%s %s", option->name,
                        option->value ? "needs a value" : "takes no value");
@@ -229,10 +236,10 @@ sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **
         const sl_option *option = option_for(&known, code);
         if (code == OPERAND)
             SL_TRY(take_operand(optarg, &found, error));
-        else if (option)
+        else if (option && !is_abbreviated(option, argv[at]))
             SL_TRY(apply(option, optarg, error));
         else
-            return refuse(&known, argv[at], error);
+            return refuse(option ? option : option_for(&known, optopt), argv[at], error);
     }
     for (; optind < argc; optind++) SL_TRY(take_operand(argv[optind], &found, error));
     return found ? take_operand(found, operand, error) : SLUICE_OK;

@@ -125,6 +125,17 @@ static void names_what_it_does_not_understand(void **state) {
     assert_refused(PARSE("one", "two"), "unexpected argument 'two'");
 }
 
+static void a_name_must_be_whole(void **state) {
+    (void)state;
+    char *cut[] = {"--cou", "--cou=1", "--c"};
+    for (size_t i = 0; i < SL_COUNT(cut); i++) {
+        assert_refused(PARSE(cut[i], "1"), "did you mean --count?");
+        assert_refused(PARSE(cut[i]), "did you mean --count?");
+    }
+    assert_refused(PARSE("--fla"), "unknown option '--fla'");
+    assert_refused(PARSE("--s", "1"), "unknown option '--s'");
+}
+
 static void lists_end_at_their_limit(void **state) {
     (void)state;
     char list[2 * (SL_MAX_LISTED + 1)], *argv[SL_MAX_LISTED + 3] = {"command"};
@@ -172,6 +183,7 @@ int main(void) {
         cmocka_unit_test(a_value_that_looks_like_an_option_stays_text),
         cmocka_unit_test(refuses_malformed_numbers),
         cmocka_unit_test(names_what_it_does_not_understand),
+        cmocka_unit_test(a_name_must_be_whole),
         cmocka_unit_test(lists_end_at_their_limit),
         cmocka_unit_test(any_arguments_parse_within_range_or_are_refused),
     };
