@@ -335,6 +335,12 @@ def test_values_that_ask_for_nothing_are_accepted(chat):
     assert content_of(chat(**ASKING_NOTHING)) == ANSWER
 
 
+def test_storing_may_be_asked_for_and_is_logged_as_passed_over(chat, server):
+    start = len(server.log)
+    assert content_of(chat(store=True)) == ANSWER
+    server.wait_for_log("passed over the setting 'store'", start)
+
+
 def tool(**function):
     return [{"type": "function", "function": {"name": "f", **function}}]
 
@@ -358,7 +364,7 @@ UNSUPPORTED, INVALID = "unsupported_parameter", "invalid_value"
     [
         ({"n": 2}, "n", UNSUPPORTED),
         ({"logit_bias": {"5": -100}}, "logit_bias", UNSUPPORTED),
-        ({"store": True}, "store", UNSUPPORTED),
+        ({"store": "yes"}, "store", INVALID),
         ({"skip_special_tokens": True}, "skip_special_tokens", UNSUPPORTED),
         ({"response_format": {"type": "text", "x": 1}}, "response_format.x", UNSUPPORTED),
         ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice.type", UNSUPPORTED),

@@ -90,6 +90,15 @@ static sluice_status read_generation_prompt(sl_reading *reading, const sl_field 
     return sl_field_invalid(field, error, "must be the opposite of 'continue_final_message'");
 }
 
+/* Clients send true unasked. It changes no reply, and what would use a stored one is refused. */
+static sluice_status pass_over_store(sl_reading *reading, const sl_field *field,
+                                     sluice_error *error) {
+    bool stores = false;
+    SL_TRY(sl_field_boolean(field, &stores, error));
+    if (stores) sl_request_pass_over(reading->request, "the setting", sl_string_of(field->name));
+    return SLUICE_OK;
+}
+
 static const sl_parameter CHAT[] = {
     {"messages", .read = sl_read_messages, .required = true},
     {"continue_final_message", .read = read_continue},
@@ -103,7 +112,7 @@ static const sl_parameter CHAT[] = {
     {"prompt_cache_retention", .only = {"\"in_memory\""}},
     {"modalities", .only = {"[\"text\"]"}},
     {"service_tier", .only = {"\"auto\"", "\"default\""}},
-    {"store", .only = {"false"}},
+    {"store", .read = pass_over_store},
     {"verbosity", .only = {"\"medium\""}},
     {.name = "audio"},
     {.name = "moderation"},

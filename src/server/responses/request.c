@@ -26,16 +26,7 @@ static sluice_status refuse_background(sl_reading *reading, const sl_field *fiel
                                 "is not supported; Sluice keeps no responses, so use 'stream'");
 }
 
-/* Frameworks send the next two unasked. Each is refused when it comes to matter: once a request
- * refers to a stored response, or does not fit the context. */
-static sluice_status pass_over_store(sl_reading *reading, const sl_field *field,
-                                     sluice_error *error) {
-    bool stores = false;
-    SL_TRY(sl_field_boolean(field, &stores, error));
-    if (stores) sl_request_pass_over(reading->request, "the setting", sl_string_of(field->name));
-    return SLUICE_OK;
-}
-
+/* Frameworks send "auto" unasked, so it is refused only once a prompt is too long. */
 static sluice_status check_truncation(sl_reading *reading, const sl_field *field,
                                       sluice_error *error) {
     (void)reading;
@@ -46,7 +37,6 @@ static sluice_status check_truncation(sl_reading *reading, const sl_field *field
 static const sl_parameter LACKING[] = {
     {"previous_response_id", .read = refuse_state},
     {"conversation", .read = refuse_state},
-    {"store", .read = pass_over_store},
     {"background", .read = refuse_background},
     {"truncation", .read = check_truncation},
     {"context_management", .only = {"[]"}},
