@@ -53,12 +53,16 @@ static void advance_naively(strip *restrict rows, burst *restrict tokens) {
         for (int i = 0; i < width; i++) s[i] = rows->s[i / LANES][r][i % LANES];
         for (int t = 0; t < tokens->count; t++) {
             const float *q = (const float *)tokens->q[t], *k = (const float *)tokens->k[t];
-            float recalled = 0, o = 0;
-            for (int i = 0; i < width; i++) s[i] *= tokens->decay[t];
-            for (int i = 0; i < width; i++) recalled += s[i] * k[i];
+            float decay = tokens->decay[t], recalled = 0, o = 0;
+            for (int i = 0; i < width; i++) {
+                s[i] *= decay;
+                recalled += s[i] * k[i];
+            }
             float u = tokens->beta[t] * (tokens->v[t][rows->index][r] - recalled);
-            for (int i = 0; i < width; i++) s[i] += u * k[i];
-            for (int i = 0; i < width; i++) o += s[i] * q[i];
+            for (int i = 0; i < width; i++) {
+                s[i] += u * k[i];
+                o += s[i] * q[i];
+            }
             tokens->u[t][rows->index][r] = u;
             tokens->o[t][rows->index][r] = o;
         }
