@@ -23,6 +23,10 @@ function(sluice_simd_sources target)
       # ThreadSanitizer does not understand libgomp, so it runs only where these have one thread.
       target_compile_options(${target}_${set} PRIVATE -fno-sanitize=thread)
     endif()
+    if(SLUICE_SANITIZE MATCHES fuzzer)
+      # No fuzzer runs a kernel, and instrumenting them is a third of that build.
+      target_compile_options(${target}_${set} PRIVATE -fno-sanitize=all -O0)
+    endif()
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${set}>)
   endforeach()
 endfunction()
