@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/sizes.h"
+#include "text/slice.h"
 
 enum { SLOTS = 2 * SL_MAX_STATES };
 
@@ -231,6 +232,16 @@ sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, sl_bud
     bound b = {a, shortest};
     return sl_automaton_build(
         &(sl_blueprint){sizeof first, &first, NULL, step_counted, counted_accepts, &b}, budget);
+}
+
+bool sl_has_line_separator(sl_string text) {
+    return sl_contains(text, "\u2028") || sl_contains(text, "\u2029");
+}
+
+bool sl_is_known_text(sl_string text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (!is_known_symbol((uint8_t)text.data[i])) return false;
+    return !sl_has_line_separator(text);
 }
 
 bool sl_automaton_accepts(const sl_automaton *a, sl_string text) {

@@ -1,5 +1,6 @@
 /* Sets of strings, as deterministic automata. They tell ASCII characters apart, and take all others
- * for one symbol. Of the control characters they know only tab, line feed and carriage return. */
+ * for one symbol. Of the control characters they know only tab, line feed and carriage return. Nor
+ * do they know U+2028 and U+2029, which are the only ones beyond ASCII that `.` does not match. */
 #ifndef SL_TEXT_GRAMMAR_AUTOMATON_H
 #define SL_TEXT_GRAMMAR_AUTOMATON_H
 
@@ -15,7 +16,7 @@ typedef struct {
     uint8_t run_classes, run;  /* it survives any `run` characters of these classes */
     bool accepts;
     bool elastic; /* it accepts, can go on, and so does every state that it leads to */
-    bool settled; /* it accepts whatever follows */
+    bool settled; /* it accepts whatever known characters follow */
 } sl_state;
 
 typedef struct {
@@ -54,6 +55,9 @@ static inline uint16_t sl_automaton_step(const sl_automaton *a, uint16_t state, 
     return byte < 0xC0 ? state : a->states[state].next[SL_BEYOND_ASCII];
 }
 
+bool sl_has_line_separator(sl_string text);
+/* Whether automata know every character of it. If not, the next one's answer is no proof. */
+bool sl_is_known_text(sl_string text);
 bool sl_automaton_accepts(const sl_automaton *a, sl_string text);
 
 #endif

@@ -56,11 +56,11 @@ void sl_collect_literals(sl_compiler *c, const sl_conjunction *all, unsigned typ
 }
 
 /* False if it cannot be written in this form. */
-static bool spell(sl_compiler *c, const json_t *value, sl_form form, const sl_text_rule *raw,
+static bool spell(sl_compiler *c, const json_t *value, sl_form form, const sl_automaton *raw,
                   sl_buffer *out) {
     if (form == SL_FORM_PARAMETER && json_is_string(value)) {
         sl_append(out, sl_string_of_json(value));
-        if (!sl_strings_have(raw, sl_string_of_json(value))) return false;
+        if (raw && !sl_automaton_accepts(raw, sl_string_of_json(value))) return false;
     } else {
         if (!nests_within(value, MAX_LITERAL_DEPTH))
             sl_schema_exceed(&c->schema, MAX_LITERAL_DEPTH, "levels of nesting in a listed value");
@@ -82,7 +82,7 @@ static const char *python_word(const json_t *value) {
 }
 
 sl_rule_id sl_literals_rule(sl_compiler *c, const json_t *values, sl_form form,
-                            const sl_text_rule *raw) {
+                            const sl_automaton *raw) {
     sl_grammar *g = c->grammar;
     const char *after = form == SL_FORM_PARAMETER ? "\n" : "";
     int32_t first = sl_word_count(g);

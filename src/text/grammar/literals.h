@@ -7,8 +7,8 @@
 /* Appends them to the array `values`, for an alternative that has such a list. */
 void sl_collect_literals(sl_compiler *c, const sl_conjunction *all, unsigned types, json_t *values);
 
-/* The rule for any one of the values. Raw strings must be among `raw`. */
+/* The rule for any one of the values. Raw strings must be among `raw`, unless that is NULL. */
 sl_rule_id sl_literals_rule(sl_compiler *c, const json_t *values, sl_form form,
-                            const sl_text_rule *raw);
+                            const sl_automaton *raw);
 
 #endif

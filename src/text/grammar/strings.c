@@ -58,7 +58,8 @@ sl_text_rule sl_strings_of(sl_compiler *c, const sl_conjunction *all) {
 bool sl_strings_have(const sl_text_rule *strings, sl_string text) {
     int64_t length = (int64_t)sl_characters_begun(text);
     return length >= strings->shortest && length <= strings->longest &&
-           (!strings->automaton || sl_automaton_accepts(strings->automaton, text));
+           (!strings->automaton ||
+            (sl_is_known_text(text) && sl_automaton_accepts(strings->automaton, text)));
 }
 
 void sl_strings_remove(sl_compiler *c, sl_text_rule *strings, sl_string pattern) {

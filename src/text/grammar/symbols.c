@@ -9,7 +9,8 @@ enum { NO_CHARACTER = -1 };
 
 typedef struct {
     sl_symbols sure;
-    bool doubt; /* about what lies beyond ASCII */
+    /* A bit for each shorthand that it has, and for each opposite. */
+    unsigned shorthands, opposites;
 } members;
 
 static void add_range(members *m, int first, int last) {
@@ -26,7 +27,7 @@ static bool take_shorthand(sl_string *source, members *m) {
         members named = {0};
         for (const char *r = shorthands[i].ranges; *r; r += 2) add_range(&named, r[0], r[1]);
         for (int s = 0; s < SL_BEYOND_ASCII; s++) m->sure.has[s] |= named.sure.has[s] != opposite;
-        m->doubt = true;
+        *(opposite ? &m->opposites : &m->shorthands) |= 1u << i;
         return true;
     }
     return false;
@@ -78,8 +79,8 @@ bool sl_symbols_take(sl_string *source, bool generous, sl_symbols *symbols) {
         return false;
     }
     /* [\s\S] is how a pattern says "anything". */
-    bool is_all = !memchr(m.sure.has, false, SL_BEYOND_ASCII);
+    bool is_all = m.shorthands & m.opposites;
     for (int s = 0; s < SL_SYMBOLS; s++) symbols->has[s] = m.sure.has[s] != negated;
-    if (m.doubt) symbols->has[SL_BEYOND_ASCII] = is_all ? !negated : generous;
+    if (m.shorthands || m.opposites) symbols->has[SL_BEYOND_ASCII] = is_all ? !negated : generous;
     return true;
 }

@@ -10,6 +10,8 @@ enum {
     TAIL_2,
     TAIL_3,
     AFTER_E0,
+    AFTER_E2,
+    AFTER_E2_80,
     AFTER_ED,
     AFTER_F0,
     AFTER_F4,
@@ -48,6 +50,7 @@ static int hex_value(uint8_t byte) {
 
 static int after_lead(uint8_t byte) {
     if (byte < 0xE0) return if_within(byte, 0xC2, 0xDF, TAIL_1);
+    if (byte == 0xE2) return AFTER_E2;
     if (byte < 0xF0) return byte == 0xE0 ? AFTER_E0 : byte == 0xED ? AFTER_ED : TAIL_2;
     return byte == 0xF0 ? AFTER_F0 : byte == 0xF4 ? AFTER_F4 : if_within(byte, 0xF1, 0xF3, TAIL_3);
 }
@@ -55,10 +58,12 @@ static int after_lead(uint8_t byte) {
 static int after_tail(int within, uint8_t byte) {
     static const struct {
         uint8_t first, last, next;
-    } tails[] = {[TAIL_1] = {0x80, 0xBF, BETWEEN},  [TAIL_2] = {0x80, 0xBF, TAIL_1},
-                 [TAIL_3] = {0x80, 0xBF, TAIL_2},   [AFTER_E0] = {0xA0, 0xBF, TAIL_1},
-                 [AFTER_ED] = {0x80, 0x9F, TAIL_1}, [AFTER_F0] = {0x90, 0xBF, TAIL_2},
-                 [AFTER_F4] = {0x80, 0x8F, TAIL_2}};
+    } tails[] = {[TAIL_1] = {0x80, 0xBF, BETWEEN},     [TAIL_2] = {0x80, 0xBF, TAIL_1},
+                 [TAIL_3] = {0x80, 0xBF, TAIL_2},      [AFTER_E0] = {0xA0, 0xBF, TAIL_1},
+                 [AFTER_ED] = {0x80, 0x9F, TAIL_1},    [AFTER_F0] = {0x90, 0xBF, TAIL_2},
+                 [AFTER_F4] = {0x80, 0x8F, TAIL_2},    [AFTER_E2] = {0x80, 0xBF, TAIL_1},
+                 [AFTER_E2_80] = {0x80, 0xBF, BETWEEN}};
+    if (within == AFTER_E2 && byte == 0x80) return AFTER_E2_80;
     return if_within(byte, tails[within].first, tails[within].last, tails[within].next);
 }
 
@@ -110,19 +115,21 @@ static bool go_to(const sl_text_rule *rule, sl_text_cursor *cursor, uint16_t sta
     return can_finish(rule, cursor, state);
 }
 
-/* Under a pattern, the only escapes are those of characters that need one. */
+/* An automaton settles on the characters that it knows, so the others stay out even then. */
 static bool follows_pattern(const sl_text_rule *rule, sl_text_cursor *cursor, int before,
                             uint8_t byte) {
+    const char *letter = before == ESCAPE ? memchr(LETTERS, byte, sizeof LETTERS - 1) : NULL;
+    if (before == ESCAPE && !letter) return false;
+    if (before == AFTER_E2_80 && (byte == 0xA8 || byte == 0xA9)) return false;
+    if (!cursor->state) return true;
     const uint16_t *next = rule->automaton->states[cursor->state].next;
     if (cursor->within == ESCAPE) {
         for (const char *c = ESCAPED; *c; c++)
             if (can_finish(rule, cursor, next[(uint8_t)*c])) return true;
         return false;
     }
-    if (before != ESCAPE)
-        return go_to(rule, cursor, sl_automaton_step(rule->automaton, cursor->state, byte));
-    const char *letter = memchr(LETTERS, byte, sizeof LETTERS - 1);
-    return letter && go_to(rule, cursor, next[(uint8_t)ESCAPED[letter - LETTERS]]);
+    if (letter) byte = (uint8_t)ESCAPED[letter - LETTERS];
+    return go_to(rule, cursor, sl_automaton_step(rule->automaton, cursor->state, byte));
 }
 
 sl_text_cursor sl_text_start(const sl_text_rule *rule) {
@@ -143,7 +150,7 @@ bool sl_text_take(const sl_text_rule *rule, sl_text_cursor *cursor, uint8_t byte
     }
     return cursor->within != INVALID &&
            (rule->style == SL_TEXT_JSON || avoids_tags(cursor, byte)) &&
-           (!cursor->state || follows_pattern(rule, cursor, before, byte));
+           (!rule->automaton || follows_pattern(rule, cursor, before, byte));
 }
 
 bool sl_text_takes_all(const sl_text_rule *rule, sl_text_cursor cursor, sl_string bytes) {
@@ -165,7 +172,7 @@ bool sl_text_is_special(sl_text_style style, sl_string token) {
                                            [SL_TEXT_NAME] = ">"};
     for (const char *c = specials[style]; *c; c++)
         if (memchr(token.data, *c, token.size)) return true;
-    return false;
+    return sl_has_line_separator(token);
 }
 
 bool sl_spells_tag(sl_string text) {

@@ -33,7 +33,7 @@ bool sl_text_take(const sl_text_rule *rule, sl_text_cursor *cursor, uint8_t byte
 bool sl_text_takes_all(const sl_text_rule *rule, sl_text_cursor cursor, sl_string bytes);
 bool sl_text_ends_at(const sl_text_rule *rule, const sl_text_cursor *cursor, uint8_t byte);
 
-/* Whether a token has a byte that can end the text, begin an escape or complete a tag. Between
+/* Whether a token can end the text, begin an escape, complete a tag or separate lines. Between
  * characters, any other token depends on nothing but the room and the automaton's state. */
 bool sl_text_is_special(sl_text_style style, sl_string token);
 

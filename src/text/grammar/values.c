@@ -101,12 +101,11 @@ static void add_alternative(void *context, const sl_conjunction *all) {
 static sl_rule_id build(value v, const sl_conjunction *all) {
     sl_grammar *g = v.c->grammar;
     v.literals = json_array();
-    v.raw.longest = SL_UNBOUNDED;
     if (v.types & SL_JSON_STRING) remove_lookalikes(&v, &v.raw);
     sl_each_alternative(&v.c->schema, all, add_alternative, &v);
     if (v.form == SL_FORM_PARAMETER)
         v.others = sl_sequence(g, v.others, sl_literal(g, "\n", SL_NOTHING));
-    sl_rule_id literals = sl_literals_rule(v.c, v.literals, v.form, &v.raw);
+    sl_rule_id literals = sl_literals_rule(v.c, v.literals, v.form, v.raw.automaton);
     json_decref(v.literals);
     return sl_either(g, literals, sl_either(g, v.texts, v.others));
 }

@@ -105,7 +105,7 @@ static void test_objects_and_compositions(void **state) {
 static void test_patterns_and_formats(void **state) {
     (void)state;
     static const schema_case cases[] = {
-        {"{'pattern': 'b+c|^x$'}", {"'abbc\\u00e9'", "'x'"}, {"'ac'", "'xx'"}},
+        {"{'pattern': 'b+c|^x$'}", {"'abbc\xC3\xA9'", "'x'"}, {"'ac'", "'xx'"}},
         {"{'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 7}",
          {"'abab'", "'ababab'"},
          {"'ab'", "'abababab'"}},
@@ -125,6 +125,22 @@ static void test_patterns_and_formats(void **state) {
         {"{'format': 'uri', 'minLength': 1, 'maxLength': 2083}",
          {"'https://example.org:80/a%20b?c=d#e'"},
          {"'example.org'", "'https://a/ b'"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
+/* Each pattern allows every character that automata know, and still not every character. */
+static void test_characters_that_patterns_cannot_tell(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {"{'pattern': '^[^\\\\x00\\\\f]*$'}", {"'a\\n\\\\'"}, {"'a\\u0000'", "'\\f'"}},
+        {"{'pattern': '^[^\\\\x01]*$', 'enum': ['a\\u0001', 'b']}", {"'b'"}, {"'a\\u0001'"}},
+        {"{'pattern': '^.'}", {"'\u2026'", "'\u20A8'"}, {"'\u2028'", "'\u2029'"}},
+        {"{'pattern': '^.+$', 'enum': ['a\u2028', 'b']}", {"'b'"}, {"'a\u2028'"}},
+        {"{'type': 'string'}", {"'\u2028\\u0000'"}, {"'\xE2\x80'"}},
+        {"{'pattern': '^[\\\\s\\\\x00-\\\\x7F]*$'}", {"'a '"}, {"'\xC3\xA9'"}},
+        {"{'properties': {'\\b': {'const': 1}}, 'additionalProperties': true}",
+         {"{'\\b': 1, 'b': 2}"},
+         {"{'\\b': 2}", "{'\\u0008': 2}"}}};
     check_cases(cases, SL_COUNT(cases), true);
 }
 
@@ -260,6 +276,7 @@ int main(void) {
         cmocka_unit_test(test_bounds),
         cmocka_unit_test(test_objects_and_compositions),
         cmocka_unit_test(test_patterns_and_formats),
+        cmocka_unit_test(test_characters_that_patterns_cannot_tell),
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
         cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
