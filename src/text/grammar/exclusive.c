@@ -4,14 +4,11 @@
 
 enum { MAX_DEPTH = 3 };
 
-/* Equal containers can be spelled differently, as [1] and [1.0] are, so they count as shared. */
 static bool lists_nothing_of(sl_schema *schema, const sl_conjunction *all, const json_t *listing) {
     const json_t *value;
     for (size_t i = 0; (value = sl_listed_value(listing, i)); i++) {
-        unsigned type = sl_type_of(value);
         if (!sl_schema_spend(schema, (size_t)all->count)) return false;
-        if (!(type & all->types)) continue;
-        if (type & (SL_JSON_ARRAY | SL_JSON_OBJECT) || sl_all_list(schema, all, value, listing))
+        if (sl_type_of(value) & all->types && sl_all_list(schema, all, value, listing))
             return false;
     }
     return true;

@@ -109,6 +109,7 @@ typedef struct {
 
 static void ask_alternative(void *context, const sl_conjunction *all) {
     question *q = context;
+    if (!sl_schema_spend(&q->c->schema, json_string_length(q->string))) return;
     sl_text_rule strings = sl_strings_of(q->c, all);
     q->allowed |= all->types & SL_JSON_STRING && sl_all_list(&q->c->schema, all, q->string, NULL) &&
                   sl_strings_have(&strings, sl_string_of_json(q->string));

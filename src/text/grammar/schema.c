@@ -170,12 +170,23 @@ const json_t *sl_listed_value(const json_t *part, size_t index) {
     return json_array_get(sl_keyword_in(part, SL_KEY_ENUM), index);
 }
 
+/* json_equal would tell [1] from [1.0], and pay nothing for a large value. */
 static bool are_equal(sl_schema *schema, const json_t *a, const json_t *b) {
-    enum { CONTAINER_COST = 4096 };
-    bool is_container = json_is_array(a) || json_is_object(a);
-    sl_schema_spend(schema, is_container ? CONTAINER_COST : 1 + json_string_length(a) / 16);
-    return json_is_number(a) && json_is_number(b) ? sl_number_of(a) == sl_number_of(b)
-                                                  : json_equal(a, b);
+    if (!b || !sl_schema_spend(schema, 1 + json_string_length(a) / 16)) return false;
+    if (json_is_number(a) && json_is_number(b)) return sl_number_of(a) == sl_number_of(b);
+    if (json_typeof(a) != json_typeof(b) || json_array_size(a) != json_array_size(b) ||
+        json_object_size(a) != json_object_size(b))
+        return false;
+    for (size_t i = 0; i < json_array_size(a); i++)
+        if (!are_equal(schema, json_array_get(a, i), json_array_get(b, i))) return false;
+    json_t *object = (json_t *)a;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        sl_string key = {json_object_iter_key(at), json_object_iter_key_len(at)};
+        sl_schema_spend(schema, KEYWORD_COST + key.size);
+        if (!are_equal(schema, json_object_iter_value(at), json_object_getn(b, key.data, key.size)))
+            return false;
+    }
+    return !json_is_string(a) || json_equal(a, b);
 }
 
 static bool lists(sl_schema *schema, const json_t *list, const json_t *value) {

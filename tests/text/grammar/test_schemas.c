@@ -96,6 +96,12 @@ static void test_objects_and_compositions(void **state) {
          " {'type': 'object', 'properties': {'k': {'enum': ['cat']}, 'n': {'type': 'integer'}}}}}",
          {"{'k': 'cat', 'n': 1}", "{'k': 'dog', 'n': null}"},
          {"{'k': 'cat', 'n': null}"}},
+        {"{'oneOf': [{'const': [1]}, {'const': [2]}, {'const': {'a': 1}}, {'const': {'b': 1}}]}",
+         {"[2]", "{'b': 1}"},
+         {"[3]"}},
+        {"{'const': [{'a': 1, 'b': 'c'}], 'enum': [[{'b': 'c', 'a': 1.0}]]}",
+         {"[{'a': 1, 'b': 'c'}]"},
+         {"[]"}},
         {"{'anyOf': [{'not': {}}, {'type': 'array', 'items': {'$ref': '#'}}]}",
          {"[[], [[]]]"},
          {"[1]"}}};
@@ -164,6 +170,7 @@ static const char *const REFUSALS[][2] = {
     {"{'$ref': 'other.json'}", "'$ref' at # points to nothing"},
     {"{'$ref': '#'}", "more than 32 schemas"},
     {"{'oneOf': [{'type': 'integer'}, {'type': 'number'}]}", "'oneOf' at # has branches"},
+    {"{'oneOf': [{'const': [1]}, {'const': [1.0]}]}", "'oneOf' at # has branches"},
     {"{'enum': [[1]], 'maxItems': 0}", "'enum' at # lists an array"},
     {"{'type': 'integer', 'minimum': 0.2, 'maximum': 0.8}", "satisfied by no value"},
     {"{'type': 'string', 'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 3}", "by no value"},
@@ -236,6 +243,24 @@ static void test_limits(void **state) {
         "too large");
 }
 
+/* Each branch has to go through the whole of the long value again. */
+static void test_long_values_count_each_time_they_are_read(void **state) {
+    (void)state;
+    json_t *name = json_sprintf("%100000s", "");
+    json_t *branches = repeated("{}", 1000),
+           *list = json_pack("[o]", json_sprintf("%1000000s", ""));
+    assert_only_strict_is_refused(json_pack("{s:{s:b}, s:{s:O}}", "properties",
+                                            json_string_value(name), true, "propertyNames", "anyOf",
+                                            branches),
+                                  "too large");
+    assert_only_strict_is_refused(json_pack("{s:[{s:O}, {s:[o]}], s:o}", "allOf", "const", list,
+                                            "const", json_sprintf("%1000000s", "x"), "anyOf",
+                                            branches),
+                                  "too large");
+    json_decref(list);
+    json_decref(name);
+}
+
 /* The 40 ways to read each bracket multiply, and the nesting has no end of its own. */
 static void test_ambiguous_recursion_stays_bounded(void **state) {
     (void)state;
@@ -279,6 +304,7 @@ int main(void) {
         cmocka_unit_test(test_characters_that_patterns_cannot_tell),
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_long_values_count_each_time_they_are_read),
         cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
         cmocka_unit_test(test_many_patterns_at_once),
     };
