@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
+#include "text/grammar/pattern.h"
 #include "text/grammar/strings.h"
 #include "text/json_text.h"
 #include "text/markers.h"
@@ -10,6 +11,7 @@
 
 enum {
     MAX_PROPERTIES = 1024,
+    MAX_EXCLUDED_BYTES = 4000, /* a pattern has about as many nodes */
     KINDS_COST = 1024,
     MAX_NAME_CHARACTERS = SL_MAX_NAME_BYTES / SL_UTF8_MAX_BYTES
 };
@@ -96,17 +98,31 @@ static void append_name_pattern(sl_buffer *pattern, sl_string name) {
     }
 }
 
-static sl_rule_id undeclared_name(object *o) {
-    sl_text_rule names = {.longest = o->is_xml ? MAX_NAME_CHARACTERS : SL_UNBOUNDED};
+/* NULL if the declared names are too many to keep out. */
+static const sl_automaton *all_but_declared(const object *o) {
+    sl_grammar *g = o->c->grammar;
+    size_t size = 0;
+    for (int i = 0; i < o->count; i++) size += o->properties[i].name.size + 1;
+    if (size > MAX_EXCLUDED_BYTES || !sl_budget_holds(&g->for_names)) return NULL;
     sl_buffer pattern = {0};
     for (int i = 0; i < o->count; i++) {
-        sl_buffer_append_text(&pattern, i == 0 ? "^(" : "|");
+        sl_buffer_append_text(&pattern, i == 0 ? "^(?!(" : "|");
         append_name_pattern(&pattern, o->properties[i].name);
     }
-    sl_buffer_append_text(&pattern, ")$");
-    o->c->schema.budget->out_of_memory |= pattern.failed;
-    if (o->count > 0) sl_strings_remove(o->c, &names, sl_string_of_buffer(&pattern));
+    sl_buffer_append_text(&pattern, ")$)");
+    sl_automaton *others =
+        sl_pattern_compile(sl_string_of_buffer(&pattern), &g->for_names).automaton;
+    g->budget.out_of_memory |= pattern.failed || g->for_names.out_of_memory;
     sl_buffer_free(&pattern);
+    return sl_keep_automaton(g, others);
+}
+
+static sl_rule_id undeclared_name(object *o) {
+    sl_text_rule names = {.longest = o->is_xml ? MAX_NAME_CHARACTERS : SL_UNBOUNDED};
+    if (o->count > 0) {
+        names.automaton = all_but_declared(o);
+        if (!names.automaton) return SL_NEVER;
+    }
     return sl_strings_rule(o->c, names, o->is_xml ? SL_TEXT_NAME : sl_string_style(o->form));
 }
 

@@ -17,7 +17,7 @@ void sl_grammar_start(sl_grammar *g) {
         [SL_NEVER] = {.kind = SL_RULE_NEVER, .need = SL_UNREACHABLE},
         [SL_NOTHING] = {.kind = SL_RULE_NOTHING},
         [SL_THE_END] = {.kind = SL_RULE_TOKEN, .then = SL_THE_END, .token = SL_ANY_END_TOKEN}};
-    g->budget.left = SL_FULL_BUDGET;
+    g->budget.left = g->for_names.left = SL_FULL_BUDGET;
     append(g, &g->rules, first, sizeof first);
 }
 

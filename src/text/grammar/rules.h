@@ -64,6 +64,7 @@ typedef struct {
     sl_buffer rules, words, automata; /* arrays of sl_rule, sl_word and pointers that it owns */
     sl_buffer spellings;
     sl_budget budget;
+    sl_budget for_names; /* of undeclared properties, which a reply can do without */
 } sl_grammar;
 
 /* For a zeroed grammar. */

@@ -7,7 +7,7 @@
 #include "text/grammar/exclusive.h"
 #include "text/slice.h"
 
-enum { KEYWORD_COST = 16, SHOWN_PATH_BYTES = 200 };
+enum { KEYWORD_COST = 16, ITEM_COST = 4, SHOWN_PATH_BYTES = 200 };
 
 bool sl_schema_spend(sl_schema *schema, size_t steps) {
     return sl_spend(schema->budget, steps) && schema->status == SLUICE_OK;
@@ -177,8 +177,10 @@ static bool are_equal(sl_schema *schema, const json_t *a, const json_t *b) {
     if (json_typeof(a) != json_typeof(b) || json_array_size(a) != json_array_size(b) ||
         json_object_size(a) != json_object_size(b))
         return false;
-    for (size_t i = 0; i < json_array_size(a); i++)
+    for (size_t i = 0; i < json_array_size(a); i++) {
+        sl_schema_spend(schema, ITEM_COST);
         if (!are_equal(schema, json_array_get(a, i), json_array_get(b, i))) return false;
+    }
     json_t *object = (json_t *)a;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         sl_string key = {json_object_iter_key(at), json_object_iter_key_len(at)};

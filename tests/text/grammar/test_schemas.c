@@ -243,6 +243,27 @@ static void test_limits(void **state) {
         "too large");
 }
 
+static json_t *open_object(int count) {
+    json_t *properties = json_object();
+    while (count-- > 0) {
+        json_t *name = json_sprintf("%d is a long name", count);
+        json_object_set_new(properties, json_string_value(name), draft("{'const': 1}"));
+        json_decref(name);
+    }
+    return json_pack("{s:o, s:b}", "properties", properties, "additionalProperties", true);
+}
+
+static void test_undeclared_properties_give_way_to_many_declared_ones(void **state) {
+    (void)state;
+    json_t *items = json_pack("[o]", open_object(1024));
+    for (int i = 0; i < 200; i++) json_array_append_new(items, open_object(20));
+    json_t *schema = json_pack("{s:o}", "prefixItems", items);
+    sl_demands demands = format_demands(schema);
+    assert_true(takes_whole(&demands, "[{'7 is a long name': 1}, {}]"));
+    assert_false(takes_whole(&demands, "[{'7 is a long name': 2}]"));
+    json_decref(schema);
+}
+
 /* Each branch has to go through the whole of the long value again. */
 static void test_long_values_count_each_time_they_are_read(void **state) {
     (void)state;
@@ -304,6 +325,7 @@ int main(void) {
         cmocka_unit_test(test_characters_that_patterns_cannot_tell),
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_undeclared_properties_give_way_to_many_declared_ones),
         cmocka_unit_test(test_long_values_count_each_time_they_are_read),
         cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
         cmocka_unit_test(test_many_patterns_at_once),
