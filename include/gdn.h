@@ -15,7 +15,8 @@
  * Rules for every call:
  *  - The structs are in host memory. The arrays they point to are in the memory of `device`.
  *  - Set each struct's `size` to its sizeof and zero what you do not use. Later versions only add
- *    members at the end, and zero keeps today's behaviour.
+ *    members at the end, where zero keeps today's behaviour, and values to enums. A member that an
+ *    older library does not know must be zero, or the call is refused.
  *  - GPU calls enqueue on `stream` and return. They never allocate or synchronize, so they can be
  *    captured in a graph. CPU calls finish before they return.
  *  - Arguments are checked first: on GDN_ERR_ARGUMENT or GDN_ERR_UNSUPPORTED nothing was written.
@@ -236,10 +237,11 @@ GDN_API gdn_status gdn_gated_norm(const gdn_shape *shape, const gdn_mixer *mixer
 GDN_API gdn_status gdn_keep(const gdn_shape *shape, const int32_t *kept, const gdn_pool *pool,
                             const gdn_batch *batch, const gdn_context *context);
 
-/* The size of `log`. A row takes about 2% of a slot's state at the tuned width. */
+/* The size of `log`, whose contents only this version can read. A row takes about 2% of a slot's
+ * state at the tuned width. */
 GDN_API gdn_status gdn_log_bytes(const gdn_shape *shape, int32_t rows, size_t *bytes);
 
-/* ---- Planning. These need no GPU. ---- */
+/* ---- Planning. These need no GPU. Their answers may differ in another version. ---- */
 
 /* Enough workspace for any call of this shape with up to this many sequences and rows, on the
  * context's device with its kernel. It stops growing at about 10,000 rows. */

@@ -7,6 +7,8 @@
  * Structs:  set `size` to sizeof the struct and zero what you do not use. Later versions only add
  *           members at the end, so a program keeps working with a newer library. A member that an
  *           older library does not know must be zero, or the call is refused.
+ * Enums:    later versions may add values. Any status but SLUICE_OK is a failure, and any finish
+ *           but SLUICE_UNFINISHED ends a reply.
  * Errors:   a call that fails returns its status and fills `error`, which may be NULL. The
  *           library never prints and never exits.
  * Memory:   what a call is given is needed only until it returns.
@@ -32,7 +34,7 @@ extern "C" {
 typedef enum {
     SLUICE_OK = 0,
     SLUICE_ERR_ARGUMENT = 1,    /* the caller passed something that cannot be right */
-    SLUICE_ERR_IO = 2,          /* a file or a download could not be read or written */
+    SLUICE_ERR_IO = 2,          /* a file could not be read or written */
     SLUICE_ERR_FORMAT = 3,      /* a file is damaged, or is not what it should be */
     SLUICE_ERR_UNSUPPORTED = 4, /* a sound file or request that this version cannot run */
     SLUICE_ERR_MEMORY = 5,      /* too little host or device memory */
@@ -43,7 +45,7 @@ typedef enum {
     SLUICE_ERR_BUSY = 10        /* the queue is full; try again later */
 } sluice_status;
 
-/* Filled by a call that fails. The message is one line that names the cause. */
+/* Filled by a call that fails. The message is one line that names the cause. Never grows. */
 typedef struct {
     sluice_status status;
     char message[1020];
@@ -65,6 +67,7 @@ typedef struct {
     int threads;        /* on the CPU; 0 takes one per usable core */
     int context;        /* most tokens in a sequence; 0 takes up to 32,768, as memory allows */
     int sequences;      /* open at once; 0 is 1. Between them they hold `context` tokens */
+    int kv_bits;        /* of a cached key or value: 16, or 8 for about half the memory; 0 is 16 */
 
     /* Called with `user`, and only while opening, except that a scheduler with a `cache_dir` also
      * logs that folder's faults as it steps and closes. Either may be NULL. */
@@ -75,8 +78,6 @@ typedef struct {
     /* For measuring and cross-checking GDN layers; the defaults are the fastest. */
     const char *gdn_kernel; /* "naive", "recurrent" or "chunked" for every token; NULL is "auto" */
     bool no_fuse;           /* runs the convolution, the delta rule and the norm separately */
-
-    int64_t kv_bits; /* of a cached key or value: 16, or 8 for about half the memory; 0 is 16 */
 
     /* For a scheduler only. There 0 takes what suits the device and its free memory, for these
      * and for `context` and `sequences` too. */
@@ -233,7 +234,7 @@ SLUICE_API sluice_engine *sluice_scheduler_engine(sluice_scheduler *scheduler);
 
 /* Gets a piece for each token of a reply. A request's last call has either a `finish`, or a
  * `failure` (otherwise NULL) and an empty piece. Returning false ends the request there, with no
- * further call. It may not submit, cancel, step or close. */
+ * further call. It may not submit, cancel, step or close. This piece's `size` is the library's. */
 typedef bool sluice_receiver(void *user, const sluice_piece *piece, const sluice_error *failure);
 
 /* Queues a request, whose prompt is a whole conversation or text. `ticket` may be NULL.

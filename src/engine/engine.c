@@ -131,7 +131,7 @@ sluice_status sluice_open(const char *path, const sluice_options *options, sluic
     if (engine) *engine = NULL;
     if (!path || !engine) return sl_fail(error, SLUICE_ERR_ARGUMENT, "path or engine is NULL");
     sluice_options ours = {0};
-    if (options) SL_TRY(sl_sized_read(options, &ours, sizeof ours, "sluice_options", error));
+    if (options) SL_TRY(sl_sized_read(&sl_sized_options, options, &ours, error));
 
     sluice_engine *opened = NULL;
     sluice_status status = sl_engine_create(path, &opened, error);
@@ -176,10 +176,10 @@ sluice_status sluice_default_sampling(const sluice_engine *engine, const sluice_
                                       sluice_sampling *sampling, sluice_error *error) {
     if (!engine) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the engine is NULL");
     sluice_request ours;
-    SL_TRY(sl_sized_read(request, &ours, sizeof ours, "sluice_request", error));
-    SL_TRY(sl_sized_check(sampling, "sluice_sampling", error));
+    SL_TRY(sl_sized_read(&sl_sized_request, request, &ours, error));
+    SL_TRY(sl_sized_check(&sl_sized_sampling, sampling, error));
     sluice_sampling defaults =
         sl_default_sampling(&engine->checkpoint, ours.message_count > 0, ours.thinking);
-    sl_sized_write(sampling, &defaults, sizeof defaults);
+    sl_sized_write(&sl_sized_sampling, sampling, &defaults);
     return SLUICE_OK;
 }

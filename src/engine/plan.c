@@ -119,8 +119,7 @@ sluice_status sl_check_wishes(const sl_weights *weights, const sluice_options *o
     if (options->kv_bits && options->kv_bits != sl_kv_bits(SL_KV_16) &&
         options->kv_bits != sl_kv_bits(SL_KV_8))
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
-                       "a KV cache of %lld bits was asked for; use 16 or 8",
-                       (long long)options->kv_bits);
+                       "a KV cache of %d bits was asked for; use 16 or 8", options->kv_bits);
     if (options->context < 0 || options->context > longest)
         return sl_fail(error, SLUICE_ERR_ARGUMENT,
                        "a context of %d was asked for, but the model allows 1 to %d tokens",

@@ -83,13 +83,13 @@ static sluice_status step(sluice_sequence *sequence, sluice_piece *piece, sluice
 }
 
 sluice_status sluice_next(sluice_sequence *sequence, sluice_piece *piece, sluice_error *error) {
-    SL_TRY(sl_sized_check(piece, "sluice_piece", error));
+    SL_TRY(sl_sized_check(&sl_sized_piece, piece, error));
     if (!sequence || !sequence->reply.active)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the sequence has no reply in progress");
     sluice_piece ours;
     sluice_status status = step(sequence, &ours, error);
     if (status == SLUICE_OK)
-        sl_sized_write(piece, &ours, sizeof ours);
+        sl_sized_write(&sl_sized_piece, piece, &ours);
     else
         sl_sequence_clear(sequence);
     return status;

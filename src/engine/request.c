@@ -71,7 +71,7 @@ static sluice_status read_messages(const sluice_request *request, sl_message *me
     const char *next = (const char *)request->messages;
     for (size_t i = 0; i < request->message_count; i++) {
         sluice_message message;
-        SL_TRY(sl_sized_read(next, &message, sizeof message, "sluice_message", error));
+        SL_TRY(sl_sized_read(&sl_sized_message, next, &message, error));
         next += message.size; /* the caller's struct may be shorter or longer than ours */
         SL_TRY(read_role(message.role, i, &messages[i].role, error));
         if (!message.content)
@@ -108,8 +108,7 @@ static sluice_status take_sampling(const sl_checkpoint *checkpoint, const sluice
                                    sl_job *job, sluice_error *error) {
     sluice_sampling settings;
     if (request->sampling)
-        SL_TRY(
-            sl_sized_read(request->sampling, &settings, sizeof settings, "sluice_sampling", error));
+        SL_TRY(sl_sized_read(&sl_sized_sampling, request->sampling, &settings, error));
     else
         settings = sl_default_sampling(checkpoint, request->message_count > 0, request->thinking);
     return sl_sampling_from(&settings, &job->sampling, error);
@@ -133,7 +132,7 @@ static const char *fault_of(const sluice_request *request) {
 static sluice_status take_request(const sl_checkpoint *checkpoint, const sluice_request *theirs,
                                   bool continues, sl_job *job, sluice_error *error) {
     sluice_request request;
-    SL_TRY(sl_sized_read(theirs, &request, sizeof request, "sluice_request", error));
+    SL_TRY(sl_sized_read(&sl_sized_request, theirs, &request, error));
     const char *fault = fault_of(&request);
     if (fault) return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s", fault);
     job->max_tokens = request.max_tokens;

@@ -1,51 +1,41 @@
 #include "engine/sized.h"
 
-#include "base/sizes.h"
+const sl_sized_type sl_sized_options = SL_SIZED_TYPE(sluice_options, cache_bytes),
+                    sl_sized_sampling = SL_SIZED_TYPE(sluice_sampling, seed),
+                    sl_sized_message = SL_SIZED_TYPE(sluice_message, content),
+                    sl_sized_request = SL_SIZED_TYPE(sluice_request, stop_count),
+                    sl_sized_piece = SL_SIZED_TYPE(sluice_piece, accepted);
 
-#include <string.h>
-
-/* Far above any struct of ours, so that a size left uninitialized is likely to be caught. */
-enum { MAX_STRUCT_BYTES = 4096 };
-
-/* A later member that fitted into padding at the end would not change `size`. */
-#define ENDS_WITH(type, member)                                                                    \
-    _Static_assert(offsetof(type, member) + sizeof((type){0}.member) == sizeof(type),              \
-                   #type " must end with " #member ", and without padding")
-
-ENDS_WITH(sluice_options, cache_bytes);
-ENDS_WITH(sluice_sampling, seed);
-ENDS_WITH(sluice_message, content);
-ENDS_WITH(sluice_request, stop_count);
-ENDS_WITH(sluice_piece, accepted);
+SL_ENDS_WITH(sluice_options, cache_bytes);
+SL_ENDS_WITH(sluice_sampling, seed);
+SL_ENDS_WITH(sluice_message, content);
+SL_ENDS_WITH(sluice_request, stop_count);
+SL_ENDS_WITH(sluice_piece, accepted);
 
 static size_t size_of(const void *theirs) {
     return *(const size_t *)theirs;
 }
 
-sluice_status sl_sized_check(const void *theirs, const char *type, sluice_error *error) {
-    if (!theirs) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the %s is NULL", type);
-    if (size_of(theirs) <= sizeof(size_t) || size_of(theirs) > MAX_STRUCT_BYTES)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type,
-                       size_of(theirs), type);
+sluice_status sl_sized_check(const sl_sized_type *type, const void *theirs, sluice_error *error) {
+    if (!theirs) return sl_fail(error, SLUICE_ERR_ARGUMENT, "the %s is NULL", type->name);
+    if (!sl_sized_is_plausible(type, size_of(theirs)))
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)",
+                       type->name, size_of(theirs), type->name);
     return SLUICE_OK;
 }
 
-sluice_status sl_sized_read(const void *theirs, void *ours, size_t size, const char *type,
+sluice_status sl_sized_read(const sl_sized_type *type, const void *theirs, void *ours,
                             sluice_error *error) {
-    SL_TRY(sl_sized_check(theirs, type, error));
-    for (size_t i = size; i < size_of(theirs); i++)
-        if (((const char *)theirs)[i])
-            return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
-                           "the %s sets a member that libsluice %s does not know", type,
-                           sluice_version());
-    memset(ours, 0, size);
-    memcpy(ours, theirs, SL_MIN(size, size_of(theirs)));
-    return SLUICE_OK;
+    SL_TRY(sl_sized_check(type, theirs, error));
+    if (sl_sized_copy(type, theirs, size_of(theirs), ours)) return SLUICE_OK;
+    return sl_fail(error, SLUICE_ERR_UNSUPPORTED,
+                   "the %s sets a member that libsluice %s does not know", type->name,
+                   sluice_version());
 }
 
-void sl_sized_write(void *theirs, const void *ours, size_t size) {
+void sl_sized_write(const sl_sized_type *type, void *theirs, const void *ours) {
     size_t their_size = size_of(theirs);
     memset(theirs, 0, their_size);
-    memcpy(theirs, ours, SL_MIN(size, their_size));
+    memcpy(theirs, ours, SL_MIN(type->bytes, their_size));
     *(size_t *)theirs = their_size;
 }

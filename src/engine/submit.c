@@ -24,7 +24,7 @@ sluice_status sluice_scheduler_open(const char *path, const sluice_options *opti
     if (!path || !scheduler)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "path or scheduler is NULL");
     sluice_options ours = {0};
-    if (options) SL_TRY(sl_sized_read(options, &ours, sizeof ours, "sluice_options", error));
+    if (options) SL_TRY(sl_sized_read(&sl_sized_options, options, &ours, error));
     sluice_scheduler *opened = calloc(1, sizeof *opened);
     if (!opened) return sl_out_of_memory(error);
 

@@ -1,4 +1,4 @@
-add_library(gdn STATIC arguments.c gdn.c select.c status.c values.c)
+add_library(gdn STATIC arguments.c gdn.c select.c sized.c status.c values.c)
 target_compile_definitions(gdn PRIVATE GDN_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(gdn PRIVATE OpenMP::OpenMP_C m)
 add_subdirectory(cpu)

@@ -1,7 +1,7 @@
 #include "gdn/arguments.h"
 #include "gdn/elements.h"
 #include "gdn/select.h"
-#include "gdn/status.h"
+#include "gdn/sized.h"
 
 #include <inttypes.h>
 
@@ -10,7 +10,6 @@ enum {
     MAX_SEQUENCES = 1 << 20,
     MAX_SNAPSHOTS = 1 << 20,
     MAX_ROWS = 1 << 30,
-    MAX_STRUCT_BYTES = 1024, /* a larger `size` was never set */
     VECTOR_ELEMENTS = 4,
     LOG_ALIGNMENT = 16,
     WORKSPACE_ALIGNMENT = 256
@@ -26,22 +25,6 @@ static bool within(int64_t value, int64_t low, int64_t high) {
 static bool aligned(const void *pointer, size_t bytes) {
     return (uintptr_t)pointer % bytes == 0;
 }
-
-/* A caller built against a later header passes a longer struct, which begins with its size. */
-static gdn_status check_struct(const void *pointer, size_t known, const char *name) {
-    GDN_REQUIRE(pointer, "%s is null", name);
-    uint32_t size = *(const uint32_t *)pointer;
-    GDN_REQUIRE(within(size, (int64_t)known, MAX_STRUCT_BYTES),
-                "%s->size is %u; set it to the struct's sizeof, %zu", name, size, known);
-    for (size_t i = known; i < size; i++)
-        GDN_SUPPORT(
-            !((const char *)pointer)[i],
-            "%s->size is %u, and it sets a member past the %zu bytes that this libgdn knows", name,
-            size, known);
-    return GDN_OK;
-}
-
-#define CHECK_STRUCT(pointer) GDN_TRY(check_struct(pointer, sizeof *(pointer), #pointer))
 
 /* For floats and indexes, which have one size. */
 static gdn_status check_array(const void *array, bool needed, const char *name) {
@@ -59,7 +42,6 @@ static void tune_floats(gdn_call *call, const void *floats) {
 /* ---- Shape and context ---- */
 
 gdn_status gdn_check_shape(const gdn_shape *shape) {
-    CHECK_STRUCT(shape);
     GDN_REQUIRE(within(shape->key_heads, 1, MAX_HEADS) && within(shape->value_heads, 1, MAX_HEADS),
                 "key_heads and value_heads are %d and %d; both must be 1 to %d", shape->key_heads,
                 shape->value_heads, MAX_HEADS);
@@ -82,8 +64,7 @@ gdn_status gdn_check_counts(int sequences, int rows) {
     return GDN_OK;
 }
 
-gdn_status gdn_check_context(const gdn_context *context) {
-    CHECK_STRUCT(context);
+static gdn_status check_context(const gdn_context *context) {
     GDN_REQUIRE(within(context->device, GDN_DEVICE_CPU, GDN_DEVICE_CUDA), "device %d is unknown",
                 (int)context->device);
     GDN_REQUIRE(within(context->kernel, GDN_KERNEL_AUTO, GDN_KERNEL_CHUNKED_PORTABLE),
@@ -105,8 +86,9 @@ gdn_status gdn_check_workspace(const gdn_context *context, size_t needed) {
 }
 
 gdn_status gdn_begin_call(gdn_call *call, const gdn_shape *shape, const gdn_context *context) {
+    GDN_ADOPT(shape);
     GDN_TRY(gdn_check_shape(shape));
-    GDN_TRY(gdn_check_context(context));
+    GDN_TRY(check_context(context));
     *call = (gdn_call){.shape = *shape, .tuned = gdn_has_tuned_widths(shape)};
     return GDN_OK;
 }
@@ -114,7 +96,7 @@ gdn_status gdn_begin_call(gdn_call *call, const gdn_shape *shape, const gdn_cont
 /* ---- Batch and pool ---- */
 
 gdn_status gdn_take_batch(gdn_call *call, const gdn_batch *batch) {
-    CHECK_STRUCT(batch);
+    GDN_ADOPT(batch);
     GDN_TRY(gdn_check_counts(batch->sequences, batch->rows));
     GDN_REQUIRE(batch->sequences || !batch->rows, "the batch has %d rows but no sequences",
                 batch->rows);
@@ -169,7 +151,7 @@ static gdn_status take_history(gdn_call *call, const gdn_pool *pool) {
 
 gdn_status gdn_take_pool(gdn_call *call, const gdn_pool *pool, unsigned parts) {
     const gdn_batch *batch = &call->batch;
-    CHECK_STRUCT(pool);
+    GDN_ADOPT(pool);
     GDN_REQUIRE(pool->slots >= (batch->sequences ? 1 : 0), "the pool has %d slots", pool->slots);
     GDN_REQUIRE(batch->slots || batch->sequences <= pool->slots,
                 "batch->slots is null, and the pool has %d slots for %d sequences", pool->slots,
@@ -182,6 +164,7 @@ gdn_status gdn_take_pool(gdn_call *call, const gdn_pool *pool, unsigned parts) {
 
 gdn_status gdn_take_kept(gdn_call *call, const int32_t *kept, const gdn_pool *pool) {
     const gdn_batch *batch = &call->batch;
+    GDN_ADOPT(pool);
     GDN_TRY(gdn_take_pool(call, pool, GDN_STATES));
     if (pool->history) GDN_TRY(take_history(call, pool));
     CHECK_ARRAY(kept, batch->sequences);
@@ -249,7 +232,7 @@ static float default_scale(const gdn_shape *shape) {
 }
 
 gdn_status gdn_take_rule(gdn_call *call, const gdn_rule *rule) {
-    CHECK_STRUCT(rule);
+    GDN_ADOPT(rule);
     GDN_REQUIRE(
         !(rule->flags & ~(uint32_t)(GDN_NORMALIZE_QK | GDN_BETA_IS_LOGIT | GDN_DOUBLE_BETA)),
         "rule->flags, %#x, has an unknown flag", rule->flags);
@@ -302,7 +285,7 @@ static gdn_rows heads_from(const gdn_rows *channels, int first, int width) {
 
 gdn_status gdn_take_mixer(gdn_call *call, const gdn_mixer *mixer) {
     const gdn_shape *shape = &call->shape;
-    CHECK_STRUCT(mixer);
+    GDN_ADOPT(mixer);
     CHECK_ARRAY(mixer->decay_rate, true);
     CHECK_ARRAY(mixer->dt_bias, true);
     GDN_TRY(take_first_step(call, mixer));
@@ -320,13 +303,13 @@ gdn_status gdn_take_mixer(gdn_call *call, const gdn_mixer *mixer) {
 }
 
 gdn_status gdn_take_convolution(gdn_call *call, const gdn_mixer *mixer, const gdn_rows *out) {
-    CHECK_STRUCT(mixer);
+    GDN_ADOPT(mixer);
     GDN_TRY(take_first_step(call, mixer));
     return take_rows(call, &call->rule.out, out, CHANNELS, "out");
 }
 
 gdn_status gdn_take_gated_norm(gdn_call *call, const gdn_mixer *mixer, const gdn_rows *o) {
-    CHECK_STRUCT(mixer);
+    GDN_ADOPT(mixer);
     GDN_TRY(take_last_step(call, mixer));
     return take_rows(call, &call->rule.v, o, VALUE_HEADS, "o");
 }

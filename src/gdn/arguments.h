@@ -1,4 +1,5 @@
-/* Checks a caller's structs and gathers them into a gdn_call. No array is read. */
+/* Checks a caller's structs and gathers them into a gdn_call. No array is read. A context,
+ * which outlives its checks, and the shape of gdn_check_shape must have been through GDN_ADOPT. */
 #ifndef GDN_ARGUMENTS_H
 #define GDN_ARGUMENTS_H
 
@@ -9,7 +10,6 @@ enum { GDN_STATES = 1, GDN_HISTORY = 2 };
 
 gdn_status gdn_check_shape(const gdn_shape *shape);
 gdn_status gdn_check_counts(int sequences, int rows);
-gdn_status gdn_check_context(const gdn_context *context);
 gdn_status gdn_check_workspace(const gdn_context *context, size_t needed);
 
 /* Each of these adds a part to the call, and clears `tuned` if that part is not. A call begins with

@@ -3,7 +3,7 @@
 #include "base/sizes.h"
 #include "gdn/arguments.h"
 #include "gdn/select.h"
-#include "gdn/status.h"
+#include "gdn/sized.h"
 #include "gdn/values.h"
 
 static gdn_status find_device(const gdn_context *context, const gdn_device_ops **ops) {
@@ -37,6 +37,7 @@ static gdn_status advance(gdn_call *call, const gdn_context *context) {
 gdn_status gdn_delta_rule(const gdn_shape *shape, const gdn_rule *rule, const gdn_pool *pool,
                           const gdn_batch *batch, const gdn_context *context) {
     gdn_call call;
+    GDN_ADOPT(context);
     GDN_TRY(gdn_begin_call(&call, shape, context));
     GDN_TRY(gdn_take_batch(&call, batch));
     GDN_TRY(gdn_take_pool(&call, pool, GDN_STATES));
@@ -47,6 +48,7 @@ gdn_status gdn_delta_rule(const gdn_shape *shape, const gdn_rule *rule, const gd
 gdn_status gdn_mix(const gdn_shape *shape, const gdn_mixer *mixer, const gdn_pool *pool,
                    const gdn_batch *batch, const gdn_context *context) {
     gdn_call call;
+    GDN_ADOPT(context);
     GDN_TRY(gdn_begin_call(&call, shape, context));
     GDN_TRY(gdn_take_batch(&call, batch));
     GDN_TRY(gdn_take_pool(&call, pool, GDN_STATES | GDN_HISTORY));
@@ -58,6 +60,7 @@ gdn_status gdn_convolve(const gdn_shape *shape, const gdn_mixer *mixer, const gd
                         const gdn_pool *pool, const gdn_batch *batch, const gdn_context *context) {
     gdn_call call;
     const gdn_device_ops *ops = NULL;
+    GDN_ADOPT(context);
     GDN_TRY(gdn_begin_call(&call, shape, context));
     GDN_TRY(gdn_take_batch(&call, batch));
     GDN_TRY(gdn_take_pool(&call, pool, GDN_HISTORY));
@@ -71,6 +74,7 @@ gdn_status gdn_gated_norm(const gdn_shape *shape, const gdn_mixer *mixer, const 
     const gdn_batch batch = {.size = sizeof batch, .sequences = 1, .rows = rows};
     gdn_call call;
     const gdn_device_ops *ops = NULL;
+    GDN_ADOPT(context);
     GDN_TRY(gdn_begin_call(&call, shape, context));
     GDN_TRY(gdn_take_batch(&call, &batch));
     GDN_TRY(gdn_take_gated_norm(&call, mixer, o));
@@ -83,6 +87,7 @@ gdn_status gdn_keep(const gdn_shape *shape, const int32_t *kept, const gdn_pool 
                     const gdn_batch *batch, const gdn_context *context) {
     gdn_call call;
     const gdn_device_ops *ops = NULL;
+    GDN_ADOPT(context);
     GDN_TRY(gdn_begin_call(&call, shape, context));
     GDN_TRY(gdn_take_batch(&call, batch));
     GDN_TRY(gdn_take_kept(&call, kept, pool));
@@ -91,6 +96,7 @@ gdn_status gdn_keep(const gdn_shape *shape, const int32_t *kept, const gdn_pool 
 }
 
 gdn_status gdn_log_bytes(const gdn_shape *shape, int32_t rows, size_t *bytes) {
+    GDN_ADOPT(shape);
     GDN_TRY(gdn_check_shape(shape));
     GDN_TRY(gdn_check_counts(0, rows));
     GDN_REQUIRE(bytes, "bytes is null");
@@ -113,12 +119,13 @@ gdn_status gdn_workspace_bytes(const gdn_shape *shape, int32_t sequences, int32_
     gdn_call call;
     const gdn_device_ops *ops = NULL;
     GDN_REQUIRE(bytes, "bytes is null");
+    GDN_ADOPT(context);
     GDN_TRY(plan(&call, shape, sequences, rows, context));
     GDN_TRY(find_device(context, &ops));
     *bytes = 0;
     for (gdn_kernel kernel = GDN_KERNEL_NAIVE; kernel <= GDN_KERNEL_CHUNKED_PORTABLE; kernel++) {
         if (!sequences || !gdn_might_select(&call, context, kernel)) continue;
-        size_t needed = ops->workspace_bytes(shape, kernel, sequences, rows);
+        size_t needed = ops->workspace_bytes(&call.shape, kernel, sequences, rows);
         *bytes = SL_MAX(*bytes, needed);
     }
     return GDN_OK;
@@ -128,6 +135,7 @@ gdn_status gdn_chosen_kernel(const gdn_shape *shape, int32_t sequences, int32_t 
                              const gdn_context *context, gdn_kernel *kernel) {
     gdn_call call;
     GDN_REQUIRE(kernel, "kernel is null");
+    GDN_ADOPT(context);
     GDN_TRY(plan(&call, shape, sequences, rows, context));
     *kernel = call.kernel;
     return GDN_OK;

@@ -246,13 +246,13 @@ static void messages_equal_their_rendered_tokens(void **state) {
     sluice_sequence_close(sequence);
 }
 
-static void a_shorter_struct_is_not_overrun(void **state) {
+static void a_struct_shorter_than_any_release_is_refused(void **state) {
     (void)state;
     sluice_request request = request_of(0, 5);
-    sluice_sampling sampling = {.size = offsetof(sluice_sampling, min_p), .min_p = -1};
-    assert_ok(sluice_default_sampling(engine, &request, &sampling, &error));
-    assert_int_equal(sampling.size, offsetof(sluice_sampling, min_p));
-    assert_true(sampling.top_p > 0 && sampling.min_p == -1);
+    sluice_sampling sampling = {.size = offsetof(sluice_sampling, seed)};
+    assert_int_equal(sluice_default_sampling(engine, &request, &sampling, &error),
+                     SLUICE_ERR_ARGUMENT);
+    assert_non_null(strstr(error.message, "set it to sizeof(sluice_sampling)"));
 }
 
 static void markers_are_tokens_only_when_asked(void **state) {
@@ -390,7 +390,7 @@ int main(void) {
         cmocka_unit_test(sequences_share_one_pool_of_pages),
         cmocka_unit_test(a_refused_request_leaves_the_reply_running),
         cmocka_unit_test(messages_equal_their_rendered_tokens),
-        cmocka_unit_test(a_shorter_struct_is_not_overrun),
+        cmocka_unit_test(a_struct_shorter_than_any_release_is_refused),
         cmocka_unit_test(markers_are_tokens_only_when_asked),
         cmocka_unit_test(a_failed_open_gives_no_engine),
         cmocka_unit_test(a_scheduler_gives_the_replies_of_lone_sequences),
