@@ -72,8 +72,9 @@ function(sluice_package name)
     install(TARGETS ${name}_shared DESTINATION sluice_gdn)
     return()
   endif()
+  # No release breaks a caller, so the soname does not follow the major version.
   set_target_properties(${name}_shared PROPERTIES
-    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0)
   install(TARGETS ${name}_shared ${name}_static EXPORT sluice
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(FILES include/${name}.h TYPE INCLUDE)
@@ -98,6 +99,7 @@ endif()
 
 if(NOT SKBUILD)
   install(EXPORT sluice NAMESPACE sluice:: FILE sluice-config.cmake DESTINATION ${package_dir})
-  write_basic_package_version_file(sluice-config-version.cmake COMPATIBILITY SameMajorVersion)
+  write_basic_package_version_file(sluice-config-version.cmake COMPATIBILITY AnyNewerVersion)
   install(FILES ${PROJECT_BINARY_DIR}/sluice-config-version.cmake DESTINATION ${package_dir})
+  install(FILES LICENSE TYPE DOC)
 endif()

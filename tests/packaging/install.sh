@@ -19,6 +19,7 @@ export PKG_CONFIG_PATH
 libdir=$(pkg-config --variable=libdir gdn)
 
 model=models/sluice-mini.gguf question="What is a river?"
+cmp LICENSE "$prefix/share/doc/sluice/LICENSE"
 "$prefix/bin/sluice" inspect "$model" >/dev/null
 
 # Both kinds of the library define what its header declares, and nothing else.
@@ -34,7 +35,7 @@ check_symbols() {
 # check_example PROGRAM LIBRARY shared|static
 check_example() {
     local program=$1 name=$2 kind=$3 linked=static output
-    if [[ $(readelf --dynamic "$program") =~ lib$name\.so\.[0-9] ]]; then linked=shared; fi
+    if [[ $(readelf --dynamic "$program") =~ lib$name\.so\.0\] ]]; then linked=shared; fi
     [ "$linked" = "$kind" ] || fail "$program has the $linked library"
     if [ "$name" = gdn ]; then
         output=$(LD_LIBRARY_PATH=$libdir "$program")
