@@ -16,6 +16,7 @@ typedef struct {
     const char *usage;        /* the arguments after the name */
     const char *details;      /* paragraphs for --help */
     const sl_option *options; /* its own, which write into its settings */
+    bool needs_no_engine;     /* so it takes no options of the device, context or kernels */
     bool speculates;          /* it takes the options of speculation, which is otherwise off */
     sluice_status (*run)(const sl_common *common, sluice_error *error);
 } sl_command;

@@ -41,7 +41,7 @@ static void print_version(void) {
 static sluice_status read_kv_bits(const char *text, sluice_options *options, sluice_error *error) {
     if (strcmp(text, "16") != 0 && strcmp(text, "8") != 0)
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "--kv-bits takes 16 or 8, not '%s'", text);
-    options->kv_bits = strtol(text, NULL, 10);
+    options->kv_bits = (int)strtol(text, NULL, 10);
     return SLUICE_OK;
 }
 
@@ -55,9 +55,13 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
     const sl_option common_options[] = {
         {'m', "model", "MODEL", "the model, if not given as an argument", SL_OPT_TEXT, 0,
          &common.model},
+        {'h', "help", NULL, "print this help", SL_OPT_FLAG, 0, &help},
+        {0, "version", NULL, "print the version", SL_OPT_FLAG, 0, &version},
+        {0}};
+    const sl_option engine_options[] = {
         {0, "device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", SL_OPT_TEXT, 0,
          &engine->device},
-        {'c', "context", "N", "tokens to make room for (default: what the work needs)",
+        {'c', "context", "N", "most tokens in a prompt with its reply (default: automatic)",
          SL_OPT_COUNT, 0, &engine->context},
         {0, "kv-bits", "16|8", "size of a cached key or value (default: 16)", SL_OPT_TEXT, 0,
          &kv_bits},
@@ -71,8 +75,6 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
          &engine->gdn_kernel},
         {0, "no-fuse", NULL, "run a GDN layer's steps separately", SL_OPT_FLAG, 0,
          &engine->no_fuse},
-        {'h', "help", NULL, "print this help", SL_OPT_FLAG, 0, &help},
-        {0, "version", NULL, "print the version", SL_OPT_FLAG, 0, &version},
         {0}};
     const sl_option draft_options[] = {
         {0, "draft", "N", "tokens to draft at once: auto (the default), 0 (off) or 1 to 15",
@@ -82,7 +84,8 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
         {0}};
     const sl_option no_options[] = {{0}};
     const sl_option *const tables[] = {
-        command->options, command->speculates ? draft_options : no_options, common_options, NULL};
+        command->options, command->speculates ? draft_options : no_options,
+        command->needs_no_engine ? no_options : engine_options, common_options, NULL};
 
     sluice_status status = sl_options_parse(tables, argc, argv, &common.model, error);
     if (status == SLUICE_OK && kv_bits) status = read_kv_bits(kv_bits, engine, error);
@@ -99,18 +102,35 @@ static sluice_status run_command(const sl_command *command, int argc, char **arg
     return SLUICE_OK;
 }
 
+static sluice_status find_command(const char *name, const sl_command **command,
+                                  sluice_error *error) {
+    for (size_t i = 0; i < SL_COUNT(COMMANDS); i++) {
+        *command = COMMANDS[i];
+        if (strcmp(name, COMMANDS[i]->name) == 0) return SLUICE_OK;
+    }
+    return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown command '%s'; see 'sluice --help'", name);
+}
+
 static sluice_status dispatch(int argc, char **argv, sluice_error *error) {
-    const char *name = argv[1];
-    for (size_t i = 0; i < SL_COUNT(COMMANDS); i++)
-        if (strcmp(name, COMMANDS[i]->name) == 0)
-            return run_command(COMMANDS[i], argc - 1, argv + 1, error);
-    if (strcmp(name, "--version") == 0)
+    const char *word = argv[1];
+    bool version = strcmp(word, "--version") == 0;
+    bool help = strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+    const sl_command *command = NULL;
+    if (!help && !version) {
+        SL_TRY(find_command(word, &command, error));
+        return run_command(command, argc - 1, argv + 1, error);
+    }
+    int most = help ? 3 : 2;
+    if (argc > most)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unexpected argument '%s'", argv[most]);
+    if (argc == 3) {
+        SL_TRY(find_command(argv[2], &command, error));
+        return run_command(command, 2, (char *[]){argv[2], "--help", NULL}, error);
+    }
+    if (version)
         print_version();
-    else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
-        print_overview(stdout);
     else
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown command '%s'; see 'sluice --help'",
-                       name);
+        print_overview(stdout);
     return SLUICE_OK;
 }
 

@@ -213,6 +213,12 @@ static bool is_abbreviated(const sl_option *option, const char *argument) {
     return strncmp(argument, "--", 2) == 0 && strcspn(argument + 2, "=") < strlen(option->name);
 }
 
+/* getopt would read llama.cpp's -ngl as -n gl, and -alias as -a lias. */
+static bool joins_letters(const char *argument) {
+    return argument[0] == '-' && isalpha((unsigned char)argument[1]) &&
+           isalpha((unsigned char)argument[2]);
+}
+
 static sluice_status refuse(const sl_option *option, const char *argument, sluice_error *error) {
     if (option && is_abbreviated(option, argument))
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "unknown option '%s' (did you mean --%s?)",
@@ -234,6 +240,7 @@ sluice_status sl_options_parse(const sl_option *const *tables, int argc, char **
         int code = getopt_long(argc, argv, known.letters, known.names, NULL);
         if (code == -1) break;
         const sl_option *option = option_for(&known, code);
+        if (joins_letters(argv[at])) return refuse(NULL, argv[at], error);
         if (code == OPERAND)
             SL_TRY(take_operand(optarg, &found, error));
         else if (option && !is_abbreviated(option, argv[at]))

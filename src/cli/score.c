@@ -19,7 +19,7 @@ static struct {
 } settings;
 
 static const sl_option OPTIONS[] = {
-    {'f', "file", "TEXT", "the text to score; - is standard input", SL_OPT_TEXT, 0,
+    {'f', "file", "FILE", "the text to score; - is standard input", SL_OPT_TEXT, 0,
      &settings.text_file},
     {0, "tokens", "FILE", "or its token ids, as a JSON array", SL_OPT_TEXT, 0,
      &settings.token_file},
@@ -273,7 +273,7 @@ static sluice_status spare_inputs(const sl_common *common, const char *option, c
 
 static sluice_status run(const sl_common *common, sluice_error *error) {
     if (!settings.text_file == !settings.token_file)
-        return sl_fail(error, SLUICE_ERR_ARGUMENT, "score needs either -f TEXT or --tokens FILE");
+        return sl_fail(error, SLUICE_ERR_ARGUMENT, "score needs either -f FILE or --tokens FILE");
     SL_TRY(spare_inputs(common, "--save-logits", settings.save_file, error));
     SL_TRY(spare_inputs(common, "--save-experts", settings.experts_file, error));
     return sl_with_engine(common, score_with, error);
@@ -282,7 +282,7 @@ static sluice_status run(const sl_common *common, sluice_error *error) {
 const sl_command sl_score_command = {
     .name = "score",
     .summary = "measure perplexity, and the distance from saved logits",
-    .usage = "MODEL (-f TEXT | --tokens FILE) [OPTIONS]",
+    .usage = "MODEL (-f FILE | --tokens FILE) [OPTIONS]",
     .details =
         "Reads the text as one sequence and prints its perplexity. Against saved logits it adds\n"
         "KL(saved || ours) and top-1 agreement. Logits are kept in NumPy .npy files of float32,\n"

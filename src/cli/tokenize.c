@@ -109,6 +109,9 @@ static sluice_status run(const sl_common *common, sluice_error *error) {
     if (!settings.chat &&
         (settings.thinking || settings.preserve || settings.tools || settings.effort))
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "the options on thinking and tools need --chat");
+    if (settings.chat && settings.no_special)
+        return sl_fail(error, SLUICE_ERR_ARGUMENT,
+                       "--no-special cannot apply to --chat, where markers in messages stay text");
     char path[PATH_MAX];
     SL_TRY(sl_locate_model(common->model, path, error));
     sl_source *source = NULL;
@@ -127,5 +130,6 @@ const sl_command sl_tokenize_command = {
         "array of {\"role\", \"content\"} messages, and the output is {\"text\", \"tokens\"}: "
         "the prompt\nthat opens the next reply.\n",
     .options = OPTIONS,
+    .needs_no_engine = true,
     .run = run,
 };

@@ -139,6 +139,7 @@ def test_each_command_has_help(sluice, command):
     assert command in sluice("--help").stdout
     text = sluice(command, "--help").stdout
     assert text.startswith(f"Usage: sluice {command} MODEL")
+    assert sluice("help", command).stdout == text
     assert max(map(len, text.splitlines())) <= 100
     assert sluice(command, "--version").stdout == sluice("--version").stdout
 

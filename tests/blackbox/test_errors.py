@@ -17,6 +17,7 @@ from modelkit.shape import SHAPES
 from modelkit.synthetic import synthesize
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
+USING_A_DEVICE = "run", "serve", "bench", "score", "inspect"
 PATIENCE_SECONDS = 120
 
 
@@ -25,7 +26,8 @@ def refused(sluice, device):
     """refused("run", model, ...) checks the form of a failure and returns its line."""
 
     def run(command, *arguments, code=FAILED, stdin="", after_loading=False):
-        result = sluice(command, "--device", device, *arguments, stdin=stdin, check=False)
+        on_device = ["--device", device] if command in USING_A_DEVICE else []
+        result = sluice(command, *on_device, *arguments, stdin=stdin, check=False)
         assert result.returncode == code, result.stderr
         assert result.stdout == ""
         *plan, line = result.stderr.splitlines()
@@ -137,8 +139,10 @@ def test_too_little_memory(refused, sluice, device, make_model):
         (["run", "--gdn-kernel", "fast"], "unknown GDN kernel 'fast'"),
         (["run", "-t", "99999"], "99999 threads"),
         (["bench", "-p", "0", "-n", "0"], "nothing to time"),
-        (["score"], "-f TEXT or --tokens FILE"),
+        (["score"], "-f FILE or --tokens FILE"),
         (["tokenize", "--think"], "need --chat"),
+        (["tokenize", "--chat", "--no-special"], "cannot apply to --chat"),
+        (["tokenize", "--device", "cpu"], "unknown option '--device'"),
     ],
 )
 def test_a_mistaken_command_line(refused, tiny_model, arguments, words):
@@ -149,6 +153,9 @@ def test_a_mistaken_command_line(refused, tiny_model, arguments, words):
 def test_a_missing_command_model_or_gpu(sluice, refused, tiny_model):
     assert sluice(check=False).returncode == MISUSED
     assert "unknown command 'walk'" in refused("walk", code=MISUSED)
+    assert "unknown command 'walk'" in refused("help", "walk", code=MISUSED)
+    assert "unexpected argument 'fast'" in refused("help", "run", "fast", code=MISUSED)
+    assert "unexpected argument 'run'" in refused("--version", "run", code=MISUSED)
     assert "no model" in refused("run", code=MISUSED)
     refused("run", tiny_model, "--device", "cuda:999")
 

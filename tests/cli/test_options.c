@@ -51,8 +51,8 @@ static void assert_refused(sluice_status status, const char *words) {
 
 static void reads_every_kind_in_every_spelling(void **state) {
     (void)state;
-    assert_int_equal(PARSE("-fn7", "--yes", "model", "--no", "--stop=a", "--stop", "b", "-d", "9",
-                           "-d", "0,64", "--seed", "9223372036854775807", "--real", "-1.5e0"),
+    assert_int_equal(PARSE("-f", "-n7", "--yes", "model", "--no", "--stop=a", "--stop", "b", "-d",
+                           "9", "-d", "0,64", "--seed", "9223372036854775807", "--real", "-1.5e0"),
                      SLUICE_OK);
     assert_true(parsed.flag);
     assert_int_equal(parsed.count, 7);
@@ -136,6 +136,15 @@ static void a_name_must_be_whole(void **state) {
     assert_refused(PARSE("--s", "1"), "unknown option '--s'");
 }
 
+static void letters_are_not_joined(void **state) {
+    (void)state;
+    assert_refused(PARSE("-ngl", "99"), "unknown option '-ngl'");
+    assert_refused(PARSE("-prompt", "hi"), "unknown option '-prompt'");
+    assert_refused(PARSE("-fn7"), "unknown option '-fn7'");
+    assert_int_equal(PARSE("-p", "-ngl", "--", "-ngl"), SLUICE_OK);
+    assert_string_equal(parsed.text, parsed.operand);
+}
+
 static void lists_end_at_their_limit(void **state) {
     (void)state;
     char list[2 * (SL_MAX_LISTED + 1)], *argv[SL_MAX_LISTED + 3] = {"command"};
@@ -184,6 +193,7 @@ int main(void) {
         cmocka_unit_test(refuses_malformed_numbers),
         cmocka_unit_test(names_what_it_does_not_understand),
         cmocka_unit_test(a_name_must_be_whole),
+        cmocka_unit_test(letters_are_not_joined),
         cmocka_unit_test(lists_end_at_their_limit),
         cmocka_unit_test(any_arguments_parse_within_range_or_are_refused),
     };
