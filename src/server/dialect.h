@@ -8,6 +8,11 @@
 #include "text/grammar/grammar.h"
 #include "text/reply_parser.h"
 
+/* Begins the opaque string in which an API hands reasoning to its client; the text follows as it
+ * is. So any replica can render that turn again. Clients save these, and every release must read
+ * this version. */
+#define SL_REASONING_MARK "sluice:1:"
+
 /* The model on offer. It never changes. */
 typedef struct {
     const sl_checkpoint *checkpoint;

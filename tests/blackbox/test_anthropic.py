@@ -355,6 +355,7 @@ def test_a_reply_sent_back_is_the_tokens_that_were_generated(create, client, dis
     settings = {"tools": TOOLS, "thinking": THINKING | {"display": display}}
     reply = create([user("~")], **settings)
     assert reply.content[0].thinking == ("" if display == "omitted" else REASONING)
+    assert reply.content[0].signature == "sluice:1:" + (REASONING if display == "omitted" else "")
     spelled = {"role": "assistant", "content": [text("Take a coat.")]}
     spelled["content"].insert(0, {"type": "thinking", "thinking": REASONING, "signature": "other"})
     counts = [count(client, [user("~"), turn], **settings) for turn in (said(reply), spelled)]

@@ -93,7 +93,7 @@ BLOCKS = [
     {"role": "system", "content": "A late note.", "output_config": {"effort": "low"}},
     turn(
         "assistant",
-        block("thinking", thinking="", signature="sluice:Look."),
+        block("thinking", thinking="", signature="sluice:1:Look."),
         block("tool_use", id="a", name="weather", input=json.loads(ARGUMENTS)),
         block("tool_use", id="b", name="now", input={}),
     ),

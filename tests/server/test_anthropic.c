@@ -21,7 +21,7 @@ static const char BODY[] =
     "   'source': {'type': 'text', 'data': 'e'}}, {'type': 'image'}]},"
     "  {'role': 'system', 'content': 'gone', 'clear_at': 'next_user_message'},"
     "  {'role': 'assistant', 'content': [{'type': 'redacted_thinking'},"
-    "   {'type': 'thinking', 'thinking': '', 'signature': 'sluice:h'},"
+    "   {'type': 'thinking', 'thinking': '', 'signature': 'sluice:1:h'},"
     "   {'type': 'text', 'text': 'i'}, {'type': 'text', 'text': 'j'},"
     "   {'type': 'tool_use', 'id': '1', 'name': 'f', 'input': {'k': 1}},"
     "   {'type': 'tool_use', 'id': '2', 'name': 'f', 'input': {}}]},"

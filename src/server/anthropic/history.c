@@ -117,7 +117,7 @@ static sluice_status read_thinking(history *self, const sl_field *block, sluice_
     sl_field thinking = sl_field_member(block, "thinking");
     sl_string text, signature = sl_string_of_json(sl_field_member(block, "signature").json);
     SL_TRY(sl_field_string(&thinking, &text, error));
-    if (!text.size && sl_take(&signature, SL_SIGNATURE_START)) text = signature;
+    if (!text.size && sl_take(&signature, SL_REASONING_MARK)) text = signature;
     sl_append_paragraph(&self->reasoning, text);
     return SLUICE_OK;
 }

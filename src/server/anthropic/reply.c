@@ -117,7 +117,7 @@ static void stream_block_end(const sl_anthropic_reply *reply, sl_buffer *out) {
     if (reply->open == SL_BLOCK_THINKING) {
         open_block_event(reply, "content_block_delta", out);
         sl_print_json(out, ",'delta':{'type':'signature_delta','signature':'%s%b'}",
-                      SL_SIGNATURE_START, &reply->held);
+                      SL_REASONING_MARK, &reply->held);
         close_event(out);
     }
     open_block_event(reply, "content_block_stop", out);
@@ -159,7 +159,7 @@ static void gather_delta(sl_anthropic_reply *reply, sl_string text) {
 static void gather_block_end(sl_anthropic_reply *reply, bool is_complete) {
     sl_buffer *content = &reply->content;
     if (reply->open == SL_BLOCK_THINKING)
-        sl_print_json(content, "','signature':'%s%b'}", SL_SIGNATURE_START, &reply->held);
+        sl_print_json(content, "','signature':'%s%b'}", SL_REASONING_MARK, &reply->held);
     else if (reply->open == SL_BLOCK_TEXT)
         sl_print_json(content, "'}");
     else if (is_complete)

@@ -5,10 +5,6 @@
 
 #include "server/openai/parameters.h"
 
-/* A signature is this, followed by the reasoning if its block does not show it. So the server
- * keeps nothing, and any replica can render the block again. */
-#define SL_SIGNATURE_START "sluice:"
-
 /* What an sl_request borrows besides the body, and the settings that only this API has. */
 typedef struct {
     sl_openai_extras chat; /* first, for sl_anthropic_extras_of */

@@ -6,9 +6,6 @@
 #include "server/dialect.h"
 #include "server/field.h"
 
-/* Reasoning is no secret here, so `encrypted_content` is this and then the text itself. */
-#define SL_REASONING_MARK "sluice:1:"
-
 /* For a string, or an array of parts. The model cannot read an image, a sound or a file. That is
  * refused in a message that `is_new`, so that its sender learns of it. Elsewhere it becomes a
  * placeholder and a notice in `request`: an agent cannot take it out of its history again. */
