@@ -235,16 +235,19 @@ def test_what_cannot_work_is_refused(sluice, start, model, device, tmp_path):
     assert f"{tmp_path}: others can write" in refusal("--cache-dir", tmp_path)
 
 
+@pytest.mark.parametrize("simd", ["portable", "avx2", "avx512"])
 @pytest.mark.parametrize("options", ["--drafter mtp", "--drafter lookup --kv-bits 8"])
-def test_files_of_version_1_still_open(program, tmp_path, options):
+def test_files_of_version_1_still_open(sluice, program, tmp_path, options, simd):
     """They are never to be written again. A later release may round differently, but a misread
     layout would change the reply outright."""
+    arguments = VERSION_1 / "model.gguf", "--simd", simd, *options.split()
+    if "this CPU cannot run" in sluice("inspect", *arguments, check=False).stderr:
+        pytest.skip(f"this CPU lacks {simd}")
     for file in VERSION_1.glob("sluice-*"):
         shutil.copyfile(file, tmp_path / file.name)
-    command = program, VERSION_1 / "model.gguf", "--simd", "portable", *options.split()
-    with serve(*command) as server:
+    with serve(program, *arguments) as server:
         cold, _ = complete(server)
-    with serve(*command, "--cache-dir", tmp_path) as server:
+    with serve(program, *arguments, "--cache-dir", tmp_path) as server:
         warm, cached = complete(server)
     assert cached == PAGES * PAGE
     assert warm["text"] == cold["text"]
