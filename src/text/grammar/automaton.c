@@ -234,6 +234,13 @@ sl_automaton *sl_automaton_prune(const sl_automaton *a, int32_t shortest, sl_bud
         &(sl_blueprint){sizeof first, &first, NULL, step_counted, counted_accepts, &b}, budget);
 }
 
+bool sl_automaton_takes(const sl_automaton *a, uint8_t ascii, sl_budget *budget) {
+    sl_spend(budget, (size_t)a->count);
+    for (int i = SL_FIRST_STATE; i < a->count; i++)
+        if (a->states[i].next[ascii] != SL_DEAD_STATE) return true;
+    return false;
+}
+
 bool sl_has_line_separator(sl_string text) {
     return sl_contains(text, "\u2028") || sl_contains(text, "\u2029");
 }

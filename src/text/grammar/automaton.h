@@ -55,6 +55,9 @@ static inline uint16_t sl_automaton_step(const sl_automaton *a, uint16_t state, 
     return byte < 0xC0 ? state : a->states[state].next[SL_BEYOND_ASCII];
 }
 
+/* False only if none of its strings has this character. */
+bool sl_automaton_takes(const sl_automaton *a, uint8_t ascii, sl_budget *budget);
+
 bool sl_has_line_separator(sl_string text);
 /* Whether automata know every character of it. If not, the next one's answer is no proof. */
 bool sl_is_known_text(sl_string text);

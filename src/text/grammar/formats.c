@@ -18,23 +18,27 @@
 #define GROUPS(more) "(" HEX "{1,4}(:" HEX "{1,4}){" more "})"
 #define LABEL "[a-zA-Z0-9]+(-[a-zA-Z0-9]+)*"
 #define MAILBOX "[\\w+-]+(\\.[\\w+-]+)*"
+#define PORT "([1-5]?\\d{1,4}|6[0-4]\\d{3}|65[0-4]\\d\\d|655[0-2]\\d|6553[0-5])"
+#define AUTHORITY "([\\w.~:-]+@)?[\\w.-]+(:" PORT ")?"
 #define URI_PART "([\\w.~!$&'()*+,;=:@/?-]|%" HEX HEX ")*"
 
-const char *sl_format_pattern(sl_string format) {
-    static const struct {
-        const char *name, *pattern;
-    } formats[] = {
-        {"date", "^" DATE "$"},
-        {"time", "^" TIME "$"},
-        {"date-time", "^" DATE "T" TIME "$"},
-        {"duration", "^P(" YEARS "(" HOURS ")?|" HOURS "|" AMOUNT "W)$"},
-        {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$"},
-        {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
-        {"ipv6", "^(" GROUPS("7") "|" GROUPS("0,3") "?::" GROUPS("0,2") "?)$"},
-        {"hostname", "^" LABEL "(\\." LABEL ")*$"},
-        {"email", "^" MAILBOX "@(" LABEL "\\.)+[a-zA-Z][a-zA-Z]+$"},
-        {"uri", "^[a-z]+://[a-zA-Z0-9.-]+(:\\d{1,4})?([/?]" URI_PART ")?(#" URI_PART ")?$"}};
+const sl_format *sl_format_named(sl_string name) {
+    static const sl_format formats[] = {
+        {"date", "^" DATE "$", SL_UNBOUNDED},
+        {"time", "^" TIME "$", SL_UNBOUNDED},
+        {"date-time", "^" DATE "T" TIME "$", SL_UNBOUNDED},
+        {"duration", "^P(" YEARS "(" HOURS ")?|" HOURS "|" AMOUNT "W)$", SL_UNBOUNDED},
+        {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", SL_UNBOUNDED},
+        {"ipv4", "^" OCTET "(\\." OCTET "){3}$", SL_UNBOUNDED},
+        {"ipv6", "^(" GROUPS("7") "|" GROUPS("0,3") "?::" GROUPS("0,2") "?)$", SL_UNBOUNDED},
+        {"hostname", "^(?!.*[\\w-]{64})" LABEL "(\\." LABEL ")*$", 253},
+        /* At this length no part can be too long. Counting each would take hundreds of states. */
+        {"email", "^" MAILBOX "@(" LABEL "\\.)+[a-zA-Z][a-zA-Z]+$", 68},
+        {"uri",
+         "^([a-z][a-z0-9+.-]*://" AUTHORITY "([/?]" URI_PART ")?|file:///" URI_PART ")(#" URI_PART
+         ")?$",
+         SL_UNBOUNDED}};
     for (size_t i = 0; i < SL_COUNT(formats); i++)
-        if (sl_string_is(format, formats[i].name)) return formats[i].pattern;
+        if (sl_string_is(name, formats[i].name)) return &formats[i];
     return NULL;
 }

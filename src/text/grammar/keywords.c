@@ -66,7 +66,7 @@ static bool is_items(const json_t *value) {
 }
 
 static bool is_format(const json_t *value) {
-    return sl_format_pattern(sl_string_of_json(value)) != NULL;
+    return sl_format_named(sl_string_of_json(value)) != NULL;
 }
 
 /* Zod says "absent" with {"not": {}}. */

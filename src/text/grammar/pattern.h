@@ -11,7 +11,13 @@ typedef struct {
 
 sl_pattern sl_pattern_compile(sl_string source, sl_budget *budget);
 
-/* The pattern that stands for a value of "format", or NULL. */
-const char *sl_format_pattern(sl_string format);
+/* What stands for a value of "format". */
+typedef struct {
+    const char *name, *pattern;
+    int32_t longest;
+} sl_format;
+
+/* NULL for one that cannot be enforced. */
+const sl_format *sl_format_named(sl_string name);
 
 #endif

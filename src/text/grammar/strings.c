@@ -47,10 +47,12 @@ sl_text_rule sl_strings_of(sl_compiler *c, const sl_conjunction *all) {
     sl_bounds_of(all, SL_KEY_MIN_LENGTH, SL_KEY_MAX_LENGTH, &strings.shortest, &strings.longest);
     for (int i = 0; i < all->count; i++) {
         const json_t *part = all->parts[i], *pattern = sl_keyword_in(part, SL_KEY_PATTERN);
-        const char *format =
-            sl_format_pattern(sl_string_of_json(sl_keyword_in(part, SL_KEY_FORMAT)));
+        const sl_format *format =
+            sl_format_named(sl_string_of_json(sl_keyword_in(part, SL_KEY_FORMAT)));
         if (pattern) keep_matching(c, &strings, part, sl_string_of_json(pattern));
-        if (format) keep_matching(c, &strings, part, sl_string_of(format));
+        if (!format) continue;
+        keep_matching(c, &strings, part, sl_string_of(format->pattern));
+        strings.longest = SL_MIN(strings.longest, format->longest);
     }
     return strings;
 }

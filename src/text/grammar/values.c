@@ -47,7 +47,8 @@ static sl_rule_id string_rule(value *v, const sl_conjunction *all) {
         sl_schema_exceed(&v->c->schema, SL_MAX_PATTERNS,
                          "alternatives with a pattern for one value");
     /* Or the pattern might insist on a tag. */
-    if (strings.automaton && v->form != SL_FORM_JSON)
+    if (strings.automaton && v->form != SL_FORM_JSON &&
+        sl_automaton_takes(strings.automaton, '<', v->c->schema.budget))
         sl_strings_remove(v->c, &strings, sl_string_of("<"));
     remove_lookalikes(v, &strings);
     return sl_strings_rule(v->c, strings, sl_string_style(v->form));

@@ -124,6 +124,8 @@ static void test_parameters_reach_the_parser_as_they_were_meant(void **state) {
     assert_false(takes_parameter(text, "a\n<parameter=p>"));
     assert_true(takes_parameter(list, "['a', true]"));
     assert_false(takes_parameter(list, "['</parameter><parameter=p>']"));
+    assert_true(takes_parameter("{'type': 'string', 'pattern': '^.+$'}", "a>b"));
+    assert_false(takes_parameter("{'type': 'string', 'pattern': '^.+$'}", "a<b"));
     const char *either = "{'type': ['string', 'integer', 'array'], 'maximum': 5, 'minItems': 1}";
     assert_true(takes_parameter(either, "6 feet"));
     assert_true(takes_parameter(either, "[5]"));

@@ -1,6 +1,10 @@
 /* What each keyword allows, what is refused, and what becomes of hostile schemas. */
 #include "text/grammar/support.h"
 
+#define A20 "aaaaaaaaaaaaaaaaaaaa"
+#define A60 A20 A20 A20
+#define A63 A60 "aaa"
+
 enum { MAX_VALUES = 10 };
 
 typedef struct {
@@ -129,8 +133,13 @@ static void test_patterns_and_formats(void **state) {
         {"{'format': 'ipv4'}", {"'192.0.2.255'"}, {"'192.0.2.256'", "'192.0.02.1'"}},
         {"{'format': 'ipv6'}", {"'2001:db8::1'", "'::'", "'1:2:3:4:5:6:7:8'"}, {"'1::2::3'"}},
         {"{'format': 'uri', 'minLength': 1, 'maxLength': 2083}",
-         {"'https://example.org:80/a%20b?c=d#e'"},
-         {"'example.org'", "'https://a/ b'"}}};
+         {"'https://example.org:80/a%20b?c=d#e'", "'s3://a_b/c'", "'file:///a'",
+          "'git+ssh://me@example.org:65535'"},
+         {"'example.org'", "'https://a/ b'", "'https://a:65536'", "'https:///a'"}},
+        {"{'format': 'hostname'}",
+         {"'" A63 "." A63 "." A63 "." A60 "a'"},
+         {"'" A63 "." A63 "." A63 "." A60 "aa'", "'a." A63 "a'", "'-a'"}},
+        {"{'format': 'email'}", {"'a@" A63 ".bc'"}, {"'a@a" A63 ".bc'", "'a." A63 "@b.cd'"}}};
     check_cases(cases, SL_COUNT(cases), true);
 }
 
