@@ -3,25 +3,12 @@
 #include "text/json_text.h"
 #include "text/slice.h"
 
-#include <stdlib.h>
-
 const json_t *sl_callable_tools(const sl_request *request) {
     return request->ignore_calls ? NULL : request->conversation.tools;
 }
 
 static const json_t *schema_of(const sl_reply_format *format) {
     return format->kind == SL_FORMAT_JSON_SCHEMA ? format->schema : NULL;
-}
-
-/* In the spelling that the schemas of tools have. */
-static sluice_status append_schema(const json_t *schema, sl_buffer *note, sluice_error *error) {
-    char *text = json_dumps(schema, JSON_COMPACT | JSON_ENCODE_ANY);
-    if (!text) return sl_out_of_memory(error);
-    sl_json_result result = sl_json_respell(sl_string_of(text), note);
-    free(text);
-    if (result == SL_JSON_OK) return SLUICE_OK;
-    return sl_fail(error, SLUICE_ERR_ARGUMENT, "the schema is nested more than %d deep",
-                   SL_MAX_JSON_DEPTH);
 }
 
 sluice_status sl_describe_format(const sl_reply_format *format, sl_buffer *note,
@@ -34,7 +21,7 @@ sluice_status sl_describe_format(const sl_reply_format *format, sl_buffer *note,
     if (format->description.size) sl_buffer_append_text(note, "\n\n");
     sl_buffer_append_text(note, schema ? "Answer only with JSON that follows this schema:\n"
                                        : "Answer only with a JSON object.");
-    if (schema) SL_TRY(append_schema(schema, note, error));
+    if (schema) (void)sl_json_write(note, schema); /* a body is less deep than its limit */
     return note->failed ? sl_out_of_memory(error) : SLUICE_OK;
 }
 
@@ -49,10 +36,9 @@ sluice_status sl_compile_demands(const sl_served *served, const sl_request *requ
                           .strict = request->format.strict,
                           .tools = sl_callable_tools(request),
                           .call_required = request->call_required,
-                          .call_name = request->call_name};
+                          .call_name = request->call_name,
+                          .single_call = request->single_call};
     bool shapes_answer = demands.json || demands.call_required || demands.call_name.size;
-    /* The server stops at the first call anyway, so this alone is no reason for masks. */
-    demands.single_call = shapes_answer && request->single_call;
     if (shapes_answer && request->conversation.continues)
         return sl_fail(
             error, SLUICE_ERR_UNSUPPORTED,

@@ -26,7 +26,7 @@ typedef struct {
     const json_t *tools;
     bool call_required;
     sl_string call_name; /* unless empty, a call is required, and of this tool */
-    bool single_call;
+    bool single_call;    /* alone it demands nothing, as a caller can stop at the first call */
 } sl_demands;
 
 /* Follows one reply. One thread at a time may use it, and nothing fails once it is open. */

@@ -40,7 +40,7 @@ bool sl_demands_anything(const sl_demands *demands) {
     const json_t *tools = tools_of(demands);
     for (size_t i = 0; i < json_array_size(tools); i++)
         if (is_strict(function_at(tools, i))) return true;
-    return demands->json || must_call(demands) || (tools && demands->single_call);
+    return demands->json || must_call(demands);
 }
 
 static sluice_status check(const sl_lexicon *l, const sl_demands *d, sluice_error *error) {

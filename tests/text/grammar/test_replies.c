@@ -95,10 +95,11 @@ static void test_ordinary_tools_need_no_matcher(void **state) {
     sl_demands d = with_tools();
     json_t *ordinary = json_pack("[O]", json_array_get(tools, 1));
     d.tools = ordinary;
+    d.single_call = true;
     sl_matcher *matcher;
     assert_int_equal(sl_matcher_open(test_lexicon, &d, &matcher, NULL), SLUICE_OK);
     assert_null(matcher);
-    d.single_call = true;
+    d.tools = tools;
     assert_true(takes(&d, "So" CALL("note", "") END));
     assert_false(takes(&d, CALL("note", "") "\n"));
     json_decref(ordinary);
