@@ -95,7 +95,6 @@ typedef struct {
     size_t calls;                          /* tool calls begun */
     size_t prompt_tokens, cached_tokens;   /* the cached are among the prompt's */
     size_t reply_tokens, reasoning_tokens; /* likewise; an end token counts */
-    double prompt_seconds, reply_seconds;  /* up to the first token, and from then on */
 } sl_summary;
 
 /* The statuses that libevent does not name. */

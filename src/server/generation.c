@@ -136,7 +136,6 @@ static void end_at_call(generation *self) {
 
 static sl_summary summarize(const generation *self) {
     const sl_job_run *run = &self->run;
-    bool drew = run->first_token_at != 0;
     return (sl_summary){
         .reason = run->outcome.finish,
         .stop = sl_reply_parser_stop(self->parser),
@@ -145,8 +144,6 @@ static sl_summary summarize(const generation *self) {
         .cached_tokens = (size_t)run->outcome.cached_tokens,
         .reply_tokens = (size_t)run->outcome.reply_tokens,
         .reasoning_tokens = sl_reply_parser_reasoning_tokens(self->parser),
-        .prompt_seconds = drew ? run->first_token_at - run->started_at : 0,
-        .reply_seconds = drew ? run->ended_at - run->first_token_at : 0,
     };
 }
 
