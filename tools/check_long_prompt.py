@@ -145,7 +145,7 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("model", type=Path)
-    add("--sluice", type=Path, default=os.environ.get("SLUICE", PROGRAM), help="($SLUICE, or ours)")
+    add("--sluice", type=Path, default=PROGRAM, help="($SLUICE, or ours)")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="(cuda)")
     add("-n", "--tokens", type=int, default=262144, metavar="N", help="of the prompt (262144)")
     # With these two, the last cut falls among the rows that are compared.

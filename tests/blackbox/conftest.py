@@ -7,7 +7,6 @@ import functools
 import os
 import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -23,7 +22,7 @@ TIMEOUT_SECONDS = 300
 
 @pytest.fixture(scope="session")
 def program():
-    path = Path(os.environ.get("SLUICE", PROGRAM)).resolve()
+    path = PROGRAM.resolve()
     if not path.is_file():
         pytest.fail(f"{path} does not exist: build it, or name the program in SLUICE")
     return path

@@ -15,7 +15,7 @@ FULL_KV_BITS = 16
 
 
 def add_common_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--sluice", type=Path, default=PROGRAM, help="the program")
+    parser.add_argument("--sluice", type=Path, default=PROGRAM, help="($SLUICE, or ours)")
     parser.add_argument("--device", default="auto", help="the device that Sluice is to use")
     parser.add_argument("-f", "--text", type=Path, default=SAMPLE_TEXT, help="text to score")
 
