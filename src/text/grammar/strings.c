@@ -29,7 +29,9 @@ static void keep_matching(sl_compiler *c, sl_text_rule *strings, const json_t *p
                           sl_string source) {
     sl_pattern pattern = compiled(c, source);
     if (!pattern.automaton) {
-        sl_schema_refuse(&c->schema, part, "pattern", "is too large, or not in the regular subset");
+        sl_schema_refuse(&c->schema, part, "pattern",
+                         "is too large or malformed, or has what cannot be enforced, such as a "
+                         "back-reference or a character beyond ASCII");
         return;
     }
     strings->shortest = SL_MAX(strings->shortest, pattern.shortest);

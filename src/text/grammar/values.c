@@ -181,7 +181,9 @@ sluice_status sl_compile_schema(sl_grammar *g, sl_schema schema, const json_t *f
         return sl_fail(schema.error, SLUICE_ERR_ARGUMENT, "%s is too large to enforce",
                        schema.subject);
     if (sl_rule_at(g, *rule)->need <= MAX_NESTING + SPARE_STACK) return SLUICE_OK;
-    return sl_fail(schema.error, SLUICE_ERR_ARGUMENT,
-                   "%s is satisfied by no %s that can be written within %d levels of nesting",
-                   schema.subject, types == SL_JSON_OBJECT ? "object" : "value", MAX_NESTING);
+    return sl_fail(
+        schema.error, SLUICE_ERR_ARGUMENT,
+        "%s is satisfied by no %s, or only by those that are never written, such as with "
+        "a number of 20 digits or more than %d levels of nesting",
+        schema.subject, types == SL_JSON_OBJECT ? "object" : "value", MAX_NESTING);
 }
