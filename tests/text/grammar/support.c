@@ -15,7 +15,7 @@ static const char *const WORDS[] = {
     "\xC3\xA9\xC3\xA9\xC3\xA9", "a\n", "\na", "a\tb", "</", "<p", "parameter", "parameter>", "er=",
     ">\n", ">\na", "=a", "=a>\n", "<function", "function=", " <function=f", "=f>", SL_FUNCTION_START,
     SL_PARAMETER_START, SL_PARAMETER_END, "\n</parameter>\n", "\n</", "</function>\n",
-    "\u2028", "a\xE2\x80", "\xA9" "a"};
+    "\u2028", "a\xE2\x80", "\xA9z"};
 /* What brings a reply nearer to its end. */
 static const char *const CLOSERS[] = {
     END, SL_THINK_END, SL_CALL_END, "\"\"", "\"", "}", "]", "\n</parameter>\n",

@@ -172,7 +172,9 @@ static const char *const REFUSALS[][2] = {
     {"{'format': 'regex'}", "'format' at # has a value"},
     {"{'required': [1]}", "'required' at # has an item"},
     {"{'properties': {'a': 5}}", "at #/properties/a is neither"},
-    {"{'pattern': '(a)\\\\1'}", "'pattern' at # is too large, or not"},
+    {"{'pattern': '(a)\\\\1'}", "'pattern' at # is too large or malformed, or has"},
+    {"{'pattern': '\xC3\xA9'}", "beyond ASCII"},
+    {"{'type': 'number', 'minimum': 1e20}", "a number of 20 digits"},
     {"{'pattern': 'a)'}", "'pattern'"},
     {"{'pattern': '[ab]*a[ab]{20}$'}", "'pattern'"},
     {"{'pattern': '((a{99}){99}){99}'}", "'pattern'"},
@@ -242,7 +244,7 @@ static void test_limits(void **state) {
 
     json_object_set_new(properties, "one more", json_true());
     assert_only_strict_is_refused(json_pack("{s:o}", "properties", properties), "1024 properties");
-    assert_only_strict_is_refused(nested(1000), "within 64 levels");
+    assert_only_strict_is_refused(nested(1000), "more than 64 levels");
     assert_only_strict_is_refused(json_pack("{s:o}", "anyOf", repeated("{'minimum': 1}", 129)),
                                   "more than 128 alternatives");
     assert_only_strict_is_refused(json_pack("{s:o}", "anyOf", repeated("{'format': 'date'}", 9)),
@@ -250,6 +252,23 @@ static void test_limits(void **state) {
     assert_only_strict_is_refused(
         json_pack("{s:o}", "allOf", repeated("{'anyOf': [{'const': 1}, {'const': 1}]}", 15)),
         "too large");
+}
+
+static void test_ten_thousand_properties_fit(void **state) {
+    (void)state;
+    json_t *properties = json_object(), *names = json_array(), *items = json_array();
+    for (int i = 0; i < 1000; i++) {
+        json_t *name = json_sprintf("%d is a long name", i);
+        json_object_set_new(properties, json_string_value(name), nested(0));
+        json_array_append_new(names, name);
+    }
+    json_t *record = json_pack("{s:o, s:o}", "properties", properties, "required", names);
+    for (int i = 0; i < 10; i++) json_array_append_new(items, json_deep_copy(record));
+    json_t *schema = json_pack("{s:o}", "prefixItems", items);
+    sl_demands demands = format_demands(schema);
+    assert_true(takes(&demands, "[{'0 is a long name': 'a', '1 is"));
+    json_decref(schema);
+    json_decref(record);
 }
 
 static json_t *open_object(int count) {
@@ -334,6 +353,7 @@ int main(void) {
         cmocka_unit_test(test_characters_that_patterns_cannot_tell),
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_ten_thousand_properties_fit),
         cmocka_unit_test(test_undeclared_properties_give_way_to_many_declared_ones),
         cmocka_unit_test(test_long_values_count_each_time_they_are_read),
         cmocka_unit_test(test_ambiguous_recursion_stays_bounded),
