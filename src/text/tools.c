@@ -1,8 +1,7 @@
 #include "text/tools.h"
 
-#include <stdlib.h>
-
 #include "base/sizes.h"
+#include "text/json_pointer.h"
 #include "text/slice.h"
 
 /* References can loop or multiply, so one question visits only so many schemas. */
@@ -10,6 +9,7 @@ enum { MAX_VISITS = 512 };
 
 typedef struct {
     const json_t *root;
+    json_t *known;
     int visits;
 } walk;
 
@@ -44,29 +44,6 @@ const json_t *sl_tool_named(const json_t *tools, sl_string name) {
     return NULL;
 }
 
-/* Follows one step of a JSON pointer, in which ~0 is '~' and ~1 is '/'. */
-static const json_t *step_into(const json_t *json, sl_string step) {
-    char key[SL_MAX_NAME_BYTES + 1];
-    size_t size = 0;
-    while (step.size > 0 && size < SL_MAX_NAME_BYTES) {
-        const char *byte = sl_take(&step, "~0")   ? "~"
-                           : sl_take(&step, "~1") ? "/"
-                                                  : sl_take_bytes(&step, 1).data;
-        key[size++] = *byte;
-    }
-    key[size] = '\0';
-    return json_is_array(json) ? json_array_get(json, strtoul(key, NULL, 10))
-                               : json_object_get(json, key);
-}
-
-const json_t *sl_schema_referred(const json_t *root, const json_t *schema) {
-    sl_string path = sl_string_of_json(json_object_get(schema, "$ref"));
-    const json_t *json = sl_take(&path, "#") ? root : NULL;
-    while (json && sl_take(&path, "/"))
-        json = step_into(json, sl_take_bytes(&path, sl_before_first(path, "/").size));
-    return path.size == 0 ? json : NULL;
-}
-
 static bool visit(walk *w, const json_t *schema) {
     return schema && w->visits++ < MAX_VISITS;
 }
@@ -97,10 +74,36 @@ static unsigned or_any(unsigned kinds) {
     return kinds ? kinds : SL_JSON_ANY;
 }
 
-static unsigned kinds_listed(const json_t *list, unsigned (*kind_of)(const json_t *)) {
-    unsigned kinds = 0;
+/* What was found for a member of a schema, or NULL. */
+static const json_t *recall(const walk *w, const json_t *member) {
+    const json_t *key[] = {w->root, member};
+    return json_object_getn(w->known, (const char *)key, sizeof key);
+}
+
+/* Takes `found`. Without the memory to keep it, it is only found again. */
+static void remember(walk *w, const json_t *member, json_t *found) {
+    const json_t *key[] = {w->root, member};
+    (void)json_object_setn_new_nocheck(w->known, (const char *)key, sizeof key, found);
+}
+
+static const json_t *referred(walk *w, const json_t *schema) {
+    const json_t *reference = json_object_get(schema, "$ref");
+    if (!json_is_string(reference)) return NULL;
+    const json_t *target = recall(w, reference);
+    if (!target) {
+        target = sl_pointer_follow(w->root, sl_string_of_json(reference));
+        remember(w, reference, target ? json_incref((json_t *)target) : json_null());
+    }
+    return json_is_object(target) ? target : NULL;
+}
+
+static unsigned kinds_listed(walk *w, const json_t *list, unsigned (*kind_of)(const json_t *)) {
+    if (json_array_size(list) == 0) return SL_JSON_ANY;
+    unsigned kinds = (unsigned)json_integer_value(recall(w, list));
+    if (kinds) return kinds;
     for (size_t i = 0; i < json_array_size(list); i++) kinds |= kind_of(json_array_get(list, i));
-    return or_any(kinds);
+    remember(w, list, json_integer(kinds));
+    return kinds;
 }
 
 static unsigned kinds_of(walk *w, const json_t *schema);
@@ -115,10 +118,10 @@ static unsigned kinds_of_union(walk *w, const json_t *branches) {
 static unsigned kinds_of(walk *w, const json_t *schema) {
     if (!visit(w, schema)) return SL_JSON_ANY;
     const json_t *type = json_object_get(schema, "type"), *all = json_object_get(schema, "allOf");
-    unsigned kinds = sl_kind_named(type) & kinds_listed(type, sl_kind_named) &
+    unsigned kinds = sl_kind_named(type) & kinds_listed(w, type, sl_kind_named) &
                      sl_kind_of_value(json_object_get(schema, "const")) &
-                     kinds_listed(json_object_get(schema, "enum"), sl_kind_of_value);
-    kinds &= kinds_of(w, sl_schema_referred(w->root, schema));
+                     kinds_listed(w, json_object_get(schema, "enum"), sl_kind_of_value);
+    kinds &= kinds_of(w, referred(w, schema));
     kinds &= kinds_of_union(w, json_object_get(schema, "anyOf"));
     kinds &= kinds_of_union(w, json_object_get(schema, "oneOf"));
     for (size_t i = 0; i < json_array_size(all) && w->visits < MAX_VISITS; i++)
@@ -133,7 +136,7 @@ static unsigned kinds_of_property(walk *w, const json_t *schema, sl_string name)
     const json_t *own =
         json_object_getn(json_object_get(schema, "properties"), name.data, name.size);
     if (own) return or_any(kinds_of(w, own));
-    unsigned kinds = kinds_of_property(w, sl_schema_referred(w->root, schema), name);
+    unsigned kinds = kinds_of_property(w, referred(w, schema), name);
     for (size_t c = 0; c < SL_COUNT(compositions); c++) {
         const json_t *parts = json_object_get(schema, compositions[c]);
         for (size_t i = 0; i < json_array_size(parts) && w->visits < MAX_VISITS; i++)
@@ -142,13 +145,26 @@ static unsigned kinds_of_property(walk *w, const json_t *schema, sl_string name)
     return kinds;
 }
 
-bool sl_tool_declares(const json_t *function, sl_string parameter) {
-    walk w = {.root = json_object_get(function, "parameters")};
-    return kinds_of_property(&w, w.root, parameter) != 0;
+static walk start_walk(sl_tool_memo *memo, const json_t *function) {
+    if (!memo->known) memo->known = json_object();
+    return (walk){json_object_get(function, "parameters"), .known = memo->known};
 }
 
-unsigned sl_tool_kinds(const json_t *function, sl_string parameter) {
-    walk w = {.root = json_object_get(function, "parameters")};
+bool sl_tool_declares(sl_tool_memo *memo, const json_t *function, sl_string parameter) {
+    walk w = start_walk(memo, function);
     unsigned kinds = kinds_of_property(&w, w.root, parameter);
-    return kinds ? kinds : or_any(kinds_of(&w, json_object_get(w.root, "additionalProperties")));
+    memo->visits = w.visits;
+    return kinds != 0;
+}
+
+unsigned sl_tool_kinds(sl_tool_memo *memo, const json_t *function, sl_string parameter) {
+    walk w = start_walk(memo, function);
+    unsigned kinds = kinds_of_property(&w, w.root, parameter);
+    if (!kinds) kinds = kinds_of(&w, json_object_get(w.root, "additionalProperties"));
+    memo->visits = w.visits;
+    return or_any(kinds);
+}
+
+void sl_tool_memo_release(sl_tool_memo *memo) {
+    json_decref(memo->known);
 }

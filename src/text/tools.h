@@ -33,12 +33,18 @@ sluice_status sl_tools_check(const json_t *tools, sluice_error *error);
 /* The "function" of the tool with this name, or NULL. */
 const json_t *sl_tool_named(const json_t *tools, sl_string name);
 
-/* What a schema's $ref points to; NULL unless that is inside `root`. */
-const json_t *sl_schema_referred(const json_t *root, const json_t *schema);
+/* Lets the questions below read each list and each $ref once, however often they meet it. It
+ * changes no answer. Start from zeros, and leave the tools as they are until it is released. */
+typedef struct {
+    json_t *known;
+    int visits; /* to schemas, by the last question; the rest of its work is never repeated */
+} sl_tool_memo;
+
+void sl_tool_memo_release(sl_tool_memo *memo);
 
 /* `function` may be NULL in these two. */
-bool sl_tool_declares(const json_t *function, sl_string parameter);
+bool sl_tool_declares(sl_tool_memo *memo, const json_t *function, sl_string parameter);
 /* What the schema lets a parameter be; SL_JSON_ANY where it does not say. */
-unsigned sl_tool_kinds(const json_t *function, sl_string parameter);
+unsigned sl_tool_kinds(sl_tool_memo *memo, const json_t *function, sl_string parameter);
 
 #endif

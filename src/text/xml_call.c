@@ -4,7 +4,6 @@
 #include "text/json_text.h"
 #include "text/markers.h"
 #include "text/slice.h"
-#include "text/tools.h"
 
 enum { LONGEST_WORD = sizeof "false" - 1 };
 
@@ -23,6 +22,7 @@ void sl_xml_call_start(sl_xml_call *call, sl_string name, const json_t *function
 
 void sl_xml_call_release(sl_xml_call *call) {
     json_decref(call->given);
+    sl_tool_memo_release(&call->memo);
     sl_buffer_free(&call->value);
 }
 
@@ -92,7 +92,7 @@ static void start_value(sl_xml_call *call, sl_string key) {
     sl_buffer_append_text(arguments(call), ": ");
     if (json_object_setn_new_nocheck(call->given, key.data, key.size, json_null()) != 0)
         call->pieces->text.failed = true;
-    call->kinds = sl_tool_kinds(call->function, key);
+    call->kinds = sl_tool_kinds(&call->memo, call->function, key);
     sl_buffer_truncate(&call->value, 0);
     call->state = SL_XML_VALUE_START;
 }
@@ -111,14 +111,14 @@ static bool leaves_call(sl_lookahead *look, sl_string text) {
 }
 
 /* For a value whose closing tag is missing. */
-static bool starts_new_parameter(const sl_xml_call *call, sl_lookahead *look, sl_string text) {
+static bool starts_new_parameter(sl_xml_call *call, sl_lookahead *look, sl_string text) {
     sl_string key;
     return sl_look_tag(look, &text, SL_PARAMETER_START, &key) &&
-           sl_tool_declares(call->function, key) &&
+           sl_tool_declares(&call->memo, call->function, key) &&
            !json_object_getn(call->given, key.data, key.size);
 }
 
-static bool ends_value(const sl_xml_call *call, sl_lookahead *look, sl_string text) {
+static bool ends_value(sl_xml_call *call, sl_lookahead *look, sl_string text) {
     bool starts_line = sl_look_text(look, &text, "\n") || call->state == SL_XML_VALUE_START;
     if (sl_look_text(look, &text, SL_PARAMETER_END)) {
         text = sl_look_past_blanks(look, text);

@@ -9,12 +9,14 @@
 
 #include "text/lookahead.h"
 #include "text/pieces.h"
+#include "text/tools.h"
 
 /* Set `pieces`, and leave the rest zero. One reader serves call after call. */
 typedef struct {
     sl_pieces *pieces;
     const json_t *function; /* NULL for a tool that was not declared */
     json_t *given;          /* the keys so far, as a set */
+    sl_tool_memo memo;
     enum { SL_XML_BETWEEN, SL_XML_VALUE_START, SL_XML_VALUE, SL_XML_STRING, SL_XML_DONE } state;
     unsigned kinds;  /* that the value may have */
     sl_buffer value; /* held until its type is known */

@@ -203,12 +203,16 @@ static void values_take_the_type_of_their_schema(void **state) {
         {"{'oneOf': [{'$ref': '#/$defs/a~1b'}, {'type': 'array'}]}", "1", "\"1\""},
         {"{'allOf': [{}, {'$ref': '#/$defs/a~1b'}]}", "1", "\"1\""},
         {"{'$ref': '#/$defs/loop/anyOf/0'}", "1", "1"},
+        {"{'$ref': '#/%24defs/a%7e1%62'}", "1", "\"1\""},
+        {"{'$ref': '#/$defs/v/anyOf/0'}", "1", "\"1\""},
+        {"{'$ref': '#/$defs/v/anyOf/first'}", "1", "1"},
         {"{'$ref': 'elsewhere.json'}", "{}", "{}"},
         {"{}", "word", "\"word\""},
     };
     json_t *tools =
         draft("[{'function': {'name': 'f', 'parameters': {'$ref': '#/$defs/top', '$defs': {"
               "  'top': {'allOf': [{'properties': {}}]}, 'a/b': {'type': 'string'},"
+              "  'v': {'anyOf': [{'type': 'string'}]},"
               "  'loop': {'allOf': [{'$ref': '#/$defs/loop'}, {'$ref': '#/$defs/loop'}],"
               "           'anyOf': [{'$ref': '#/$defs/loop'}]}}}}}]");
     json_t *properties;

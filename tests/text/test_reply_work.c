@@ -1,7 +1,10 @@
-/* The reply parser's work grows linearly with the reply, whatever that holds. Work is counted, not
- * timed: this program has its own build of src/text, which reports each basic block that it enters
- * and each byte that it has the C library copy or search. */
+/* The reply parser's work grows linearly with the reply, whatever that holds, and nothing
+ * multiplies the size of a tool's schema. Work is counted, not timed: this program has its own
+ * build of src/text, which reports each basic block that it enters and each byte that it has the C
+ * library copy or search. */
 #include "text/chat_support.h"
+#include "text/grammar/grammar.h"
+#include "text/tools.h"
 
 static size_t work;
 
@@ -78,7 +81,92 @@ static void work_is_linear(void **state) {
     json_decref(tools);
 }
 
+enum { PARAMETERS = 8, REFERENCES = 8 };
+
+static json_t *repeated(json_t *item, int count) {
+    json_t *list = json_array();
+    while (count-- > 0) json_array_append(list, item);
+    json_decref(item);
+    return list;
+}
+
+static json_t *long_enum(int size) {
+    return json_pack("{s:o}", "enum", repeated(json_string("a"), size));
+}
+
+static json_t *long_type(int size) {
+    return json_pack("{s:o}", "type", repeated(json_string("string"), size));
+}
+
+static json_t *long_reference(int size) {
+    return json_pack("{s:o}", "$ref", json_sprintf("#/%*s", size, ""));
+}
+
+/* The parameter "once" has one reference to `target`, and the others have many. Their "not" keeps
+ * the compiler from reading it for any other purpose. */
+static json_t *tools_around(json_t *target) {
+    json_t *properties = draft("{'once': {'not': {}, 'anyOf': [{'$ref': '#/$defs/target'}]}}");
+    for (int i = 0; i < PARAMETERS; i++) {
+        json_t *references = repeated(draft("{'$ref': '#/$defs/target'}"), REFERENCES);
+        json_object_set_new(properties, (char[]){(char)('a' + i), '\0'},
+                            json_pack("{s:{}, s:[{s:o}]}", "not", "anyOf", "allOf", references));
+    }
+    return json_pack("[{s:{s:s, s:{s:o, s:{s:o}}}}]", "function", "name", "f", "parameters",
+                     "properties", properties, "$defs", "target", target);
+}
+
+static size_t work_of_parsing(const json_t *tools) {
+    const char *call = OPEN_CALL "<parameter=a>\n1\n<parameter=b>\n2\n</function>\n</tool_call>";
+    size_t size = 8 * strlen(call);
+    return (size_t)(work_per_byte(tools, (endless_reply){"</think>", call}, size) * (double)size);
+}
+
+static size_t work_of_compiling(const json_t *tools) {
+    sl_lexicon *lexicon;
+    assert_int_equal(sl_lexicon_open(chat_tokenizer, &lexicon, NULL), SLUICE_OK);
+    sl_demands demands = {SL_OPENING_ANSWER, SL_TEMPLATE_QWEN35, .tools = tools,
+                          .call_required = true};
+    sl_matcher *matcher;
+    work = 0;
+    assert_int_equal(sl_matcher_open(lexicon, &demands, &matcher, NULL), SLUICE_OK);
+    size_t spent = work;
+    sl_matcher_close(matcher);
+    sl_lexicon_close(lexicon);
+    return spent;
+}
+
+static size_t work_of_one_question(const json_t *tools) {
+    const json_t *function = sl_tool_named(tools, sl_string_of("f"));
+    sl_tool_memo memo = {0};
+    work = 0;
+    sl_tool_kinds(&memo, function, sl_string_of("once"));
+    sl_tool_memo_release(&memo);
+    return work;
+}
+
+/* What it adds to the work that the target is long. */
+static double growth(size_t (*work_of)(const json_t *), json_t *(*target)(int)) {
+    json_t *small = tools_around(target(1)), *large = tools_around(target(1000));
+    double added = (double)work_of(large) - (double)work_of(small);
+    json_decref(small);
+    json_decref(large);
+    return added;
+}
+
+static void long_members_of_a_schema_are_read_once(void **state) {
+    (void)state;
+    json_t *(*const targets[])(int) = {long_enum, long_type, long_reference};
+    const double slack = 1.25;
+    for (size_t i = 0; i < SL_COUNT(targets); i++) {
+        double once = growth(work_of_one_question, targets[i]);
+        assert_true(once > 0);
+        assert_at_most(growth(work_of_parsing, targets[i]), once * slack);
+        assert_at_most(growth(work_of_compiling, targets[i]), once * slack);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(work_is_linear)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(work_is_linear),
+                                       cmocka_unit_test(long_members_of_a_schema_are_read_once)};
     return cmocka_run_group_tests(tests, open_tokenizers, close_tokenizers);
 }

@@ -22,6 +22,7 @@ typedef struct {
     sl_buffer waiting;      /* those that have yet to be built */
     json_t *patterns;       /* indices into `compiled`, by source */
     sl_buffer compiled;
+    sl_tool_memo memo;
 } sl_compiler;
 
 /* Adds the rules for the values of `types` that satisfy the schema. It fails, strict or not, if

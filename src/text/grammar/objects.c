@@ -12,7 +12,7 @@
 enum {
     MAX_PROPERTIES = 1024,
     MAX_EXCLUDED_BYTES = 4000, /* a pattern has about as many nodes */
-    KINDS_COST = 1024,
+    VISIT_COST = 64,
     MAX_NAME_CHARACTERS = SL_MAX_NAME_BYTES / SL_UTF8_MAX_BYTES
 };
 
@@ -79,9 +79,11 @@ static sl_rule_id value_of(object *o, sl_string name) {
     sl_grammar *g = o->c->grammar;
     sl_conjunction value = sl_property_of(&o->c->schema, o->all, name);
     if (!o->is_xml) return sl_inner_value(o->c, &value, o->form);
-    if (!sl_schema_spend(&o->c->schema, KINDS_COST)) return SL_NEVER;
+    if (!sl_schema_spend(&o->c->schema, 0)) return SL_NEVER;
     /* No tool can declare this name, which is not UTF-8. */
-    unsigned kinds = sl_tool_kinds(o->c->function, name.data ? name : sl_string_of("\xFF"));
+    unsigned kinds =
+        sl_tool_kinds(&o->c->memo, o->c->function, name.data ? name : sl_string_of("\xFF"));
+    if (!sl_schema_spend(&o->c->schema, (size_t)o->c->memo.visits * VISIT_COST)) return SL_NEVER;
     return sl_sequence(g, sl_parameter_value(o->c, &value, kinds),
                        sl_literal(g, SL_PARAMETER_END "\n", SL_NOTHING));
 }

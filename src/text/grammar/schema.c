@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "text/grammar/automaton.h"
 #include "text/grammar/exclusive.h"
+#include "text/json_pointer.h"
 #include "text/slice.h"
 
 enum { KEYWORD_COST = 16, ITEM_COST = 4, SHOWN_PATH_BYTES = 200 };
@@ -94,7 +95,7 @@ static void conjoin(sl_schema *schema, sl_conjunction *all, const json_t *part, 
     if (read_keywords(schema, all, part)) all->parts[all->count++] = part;
     const json_t *reference = sl_keyword_in(part, SL_KEY_REF);
     if (reference && sl_schema_spend(schema, json_string_length(reference))) {
-        const json_t *referred = sl_schema_referred(schema->root, part);
+        const json_t *referred = sl_pointer_follow(schema->root, sl_string_of_json(reference));
         if (!referred) sl_schema_refuse(schema, part, "$ref", "points to nothing in this schema");
         conjoin(schema, all, referred, depth + 1);
     }

@@ -175,6 +175,7 @@ sluice_status sl_compile_schema(sl_grammar *g, sl_schema schema, const json_t *f
     sl_buffer_free(&c.waiting);
     json_decref(c.patterns);
     json_decref(c.values);
+    sl_tool_memo_release(&c.memo);
     if (g->budget.out_of_memory) return sl_out_of_memory(schema.error);
     SL_TRY(c.schema.status);
     if (!sl_budget_holds(&g->budget))

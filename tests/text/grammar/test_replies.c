@@ -146,6 +146,32 @@ static void test_a_strict_tool_is_refused_by_name(void **state) {
     json_decref(parameters);
 }
 
+/* Ten alternatives share 1,000 parameters, which come after `padding` empty schemas. */
+static sl_demands many_parameters(int padding) {
+    json_t *properties = json_object(), *parts = json_array(), *branches = json_array();
+    for (int i = 0; i < 1000; i++) {
+        json_t *name = json_sprintf("p%d", i);
+        json_object_set_new(properties, json_string_value(name), draft("{'type': 'string'}"));
+        json_decref(name);
+    }
+    while (padding-- > 0) json_array_append_new(parts, json_object());
+    json_array_append_new(parts, json_pack("{s:o}", "properties", properties));
+    for (int i = 0; i < 10; i++) json_array_append_new(branches, json_object());
+    json_t *parameters = json_pack("{s:o, s:o}", "allOf", parts, "anyOf", branches);
+    sl_demands demands = call_demands(parameters, SL_TEMPLATE_QWEN35);
+    json_decref(parameters);
+    return demands;
+}
+
+static void test_the_search_for_each_parameter_is_paid_for(void **state) {
+    (void)state;
+    sl_demands plain = many_parameters(0), padded = many_parameters(400);
+    assert_true(takes(&plain, "<tool_call>\n<function=f>\n<parameter=p999>\n"));
+    assert_refused(&padded, "too large");
+    json_decref((json_t *)plain.tools);
+    json_decref((json_t *)padded.tools);
+}
+
 static void test_drafts_can_be_undone(void **state) {
     (void)state;
     sl_demands d = format_demands(NULL);
@@ -189,6 +215,7 @@ int main(void) {
         cmocka_unit_test(test_ordinary_tools_need_no_matcher),
         cmocka_unit_test(test_parameters_reach_the_parser_as_they_were_meant),
         cmocka_unit_test(test_a_strict_tool_is_refused_by_name),
+        cmocka_unit_test(test_the_search_for_each_parameter_is_paid_for),
         cmocka_unit_test(test_drafts_can_be_undone),
         cmocka_unit_test(test_calls_need_markers),
     };

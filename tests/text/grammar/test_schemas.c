@@ -1,5 +1,6 @@
 /* What each keyword allows, what is refused, and what becomes of hostile schemas. */
 #include "text/grammar/support.h"
+#include "text/json_pointer.h"
 
 #define A20 "aaaaaaaaaaaaaaaaaaaa"
 #define A60 A20 A20 A20
@@ -112,6 +113,17 @@ static void test_objects_and_compositions(void **state) {
     check_cases(cases, SL_COUNT(cases), true);
 }
 
+static void test_references(void **state) {
+    (void)state;
+    static const schema_case cases[] = {
+        {"{'$ref': '#/$defs/a%20%C3%a9', '$defs': {'a \xC3\xA9': {'const': 1}}}", {"1"}, {"2"}},
+        {"{'$ref': '#/$defs/%2541', '$defs': {'%41': {'const': 1}, 'A': {}}}", {"1"}, {"2"}},
+        {"{'$ref': '#/$defs/5%a', '$defs': {'5%a': {'const': 1}}}", {"1"}, {"2"}},
+        {"{'$ref': '#/$defs/~01', '$defs': {'~1': {'const': 1}, '/': {}}}", {"1"}, {"2"}},
+        {"{'$ref': '#/$defs%2F/1', '$defs': {'': [{}, {'const': 1}]}}", {"1"}, {"2"}}};
+    check_cases(cases, SL_COUNT(cases), true);
+}
+
 static void test_patterns_and_formats(void **state) {
     (void)state;
     static const schema_case cases[] = {
@@ -179,6 +191,12 @@ static const char *const REFUSALS[][2] = {
     {"{'pattern': '[ab]*a[ab]{20}$'}", "'pattern'"},
     {"{'pattern': '((a{99}){99}){99}'}", "'pattern'"},
     {"{'$ref': 'other.json'}", "'$ref' at # points to nothing"},
+    {"{'$ref': '#/$defs/x', '$defs': [{}]}", "points to nothing"},
+    {"{'$ref': '#/$defs/', '$defs': [{}]}", "points to nothing"},
+    {"{'$ref': '#/$defs/00', '$defs': [{}]}", "points to nothing"},
+    {"{'$ref': '#/$defs/0%00', '$defs': [{}]}", "points to nothing"},
+    {"{'$ref': '#/$defs/18446744073709551616', '$defs': [{}]}", "points to nothing"},
+    {"{'$ref': '#/$defs/a%00b', '$defs': {'a': {}}}", "points to nothing"},
     {"{'$ref': '#'}", "more than 32 schemas"},
     {"{'oneOf': [{'type': 'integer'}, {'type': 'number'}]}", "'oneOf' at # has branches"},
     {"{'oneOf': [{'const': [1]}, {'const': [1.0]}]}", "'oneOf' at # has branches"},
@@ -252,6 +270,23 @@ static void test_limits(void **state) {
     assert_only_strict_is_refused(
         json_pack("{s:o}", "allOf", repeated("{'anyOf': [{'const': 1}, {'const': 1}]}", 15)),
         "too large");
+}
+
+static json_t *reference_to_a_long_name(int size) {
+    json_t *name = json_sprintf("%*s", size, "");
+    const char *text = json_string_value(name);
+    json_t *schema = json_pack("{s:s+, s:{s:{}}}", "$ref", "#/$defs/", text, "$defs", text);
+    json_decref(name);
+    return schema;
+}
+
+static void test_the_longest_step_of_a_reference(void **state) {
+    (void)state;
+    json_t *longest = reference_to_a_long_name(SL_MAX_STEP_BYTES);
+    sl_demands demands = format_demands(longest);
+    assert_true(takes_whole(&demands, "1"));
+    json_decref(longest);
+    assert_only_strict_is_refused(reference_to_a_long_name(SL_MAX_STEP_BYTES + 1), "to nothing");
 }
 
 static void test_ten_thousand_properties_fit(void **state) {
@@ -349,10 +384,12 @@ int main(void) {
         cmocka_unit_test(test_syntax),
         cmocka_unit_test(test_bounds),
         cmocka_unit_test(test_objects_and_compositions),
+        cmocka_unit_test(test_references),
         cmocka_unit_test(test_patterns_and_formats),
         cmocka_unit_test(test_characters_that_patterns_cannot_tell),
         cmocka_unit_test(test_only_strict_schemas_are_refused),
         cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_the_longest_step_of_a_reference),
         cmocka_unit_test(test_ten_thousand_properties_fit),
         cmocka_unit_test(test_undeclared_properties_give_way_to_many_declared_ones),
         cmocka_unit_test(test_long_values_count_each_time_they_are_read),
