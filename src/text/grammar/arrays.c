@@ -15,8 +15,11 @@ static const json_t *rest_of(const json_t *part) {
 static sl_rule_id item_at(sl_compiler *c, const sl_conjunction *all, sl_form form, int32_t index) {
     sl_conjunction item = sl_anything();
     for (int i = 0; i < all->count; i++) {
-        const json_t *own = json_array_get(prefix_of(all->parts[i]), (size_t)index);
-        sl_conjoin(&c->schema, &item, own ? own : rest_of(all->parts[i]));
+        const json_t *prefix = prefix_of(all->parts[i]);
+        if ((size_t)index < json_array_size(prefix))
+            sl_conjoin_item(&c->schema, &item, prefix, (size_t)index);
+        else
+            sl_conjoin(&c->schema, &item, rest_of(all->parts[i]));
     }
     return sl_inner_value(c, &item, form);
 }

@@ -33,10 +33,10 @@ static bool is_unsatisfiable(sl_schema *schema, const sl_conjunction *all, int d
 bool sl_are_exclusive(sl_schema *schema, const sl_conjunction *all, const json_t *branches) {
     for (size_t i = 1; i < json_array_size(branches); i++) {
         sl_conjunction one = *all;
-        sl_conjoin(schema, &one, json_array_get(branches, i));
+        sl_conjoin_item(schema, &one, branches, i);
         for (size_t j = 0; j < i; j++) {
             sl_conjunction both = one;
-            sl_conjoin(schema, &both, json_array_get(branches, j));
+            sl_conjoin_item(schema, &both, branches, j);
             if (!sl_schema_spend(schema, 1) || !is_unsatisfiable(schema, &both, 0)) return false;
         }
     }

@@ -107,10 +107,6 @@ static const struct {
     [SL_KEY_ADDITIONAL_PROPERTIES] = {"additionalProperties", is_schema, SL_JSON_OBJECT},
     [SL_KEY_PROPERTY_NAMES] = {"propertyNames", is_schema, SL_JSON_OBJECT}};
 
-const char *sl_keyword_name(sl_keyword keyword) {
-    return KEYWORDS[keyword].name;
-}
-
 sl_keyword sl_keyword_named(const char *name) {
     sl_keyword keyword = 0;
     while (keyword < SL_KEYWORDS && strcmp(name, KEYWORDS[keyword].name) != 0) keyword++;

@@ -36,7 +36,6 @@ typedef enum {
     SL_KEYWORDS
 } sl_keyword;
 
-const char *sl_keyword_name(sl_keyword keyword);
 /* SL_KEYWORDS for any other name. */
 sl_keyword sl_keyword_named(const char *name);
 /* The types whose values it can rule out. */

@@ -14,42 +14,51 @@ bool sl_schema_spend(sl_schema *schema, size_t steps) {
     return sl_spend(schema->budget, steps) && schema->status == SLUICE_OK;
 }
 
-static bool find_path(const json_t *from, const json_t *to, sl_buffer *path);
+/* Every null is the same object, so a part is known by the array or object that holds it too. */
+typedef struct {
+    const json_t *holder; /* NULL for any */
+    const json_t *part;
+} place;
 
-static bool find_path_through(const char *step, const json_t *from, const json_t *to,
-                              sl_buffer *path) {
+static bool find_path(place from, place to, sl_buffer *path);
+
+static bool find_path_through(const char *step, place from, place to, sl_buffer *path) {
     size_t size = path->size;
-    sl_buffer_append_text(path, "/");
-    sl_buffer_append_text(path, step);
+    sl_pointer_append(path, step);
     if (find_path(from, to, path)) return true;
     sl_buffer_truncate(path, size);
     return false;
 }
 
-static bool find_path(const json_t *from, const json_t *to, sl_buffer *path) {
-    if (from == to) return true;
+static bool find_path(place from, place to, sl_buffer *path) {
+    if (from.part == to.part && (!to.holder || from.holder == to.holder)) return true;
     const char *key;
     const json_t *member;
-    json_object_foreach((json_t *)from, key, member) {
-        if (find_path_through(key, member, to, path)) return true;
+    json_object_foreach((json_t *)from.part, key, member) {
+        if (find_path_through(key, (place){from.part, member}, to, path)) return true;
     }
-    for (size_t i = 0; i < json_array_size(from); i++) {
+    for (size_t i = 0; i < json_array_size(from.part); i++) {
         char index[sizeof "18446744073709551615"];
         (void)snprintf(index, sizeof index, "%zu", i);
-        if (find_path_through(index, json_array_get(from, i), to, path)) return true;
+        place item = {from.part, json_array_get(from.part, i)};
+        if (find_path_through(index, item, to, path)) return true;
     }
     return false;
 }
 
-void sl_schema_refuse(sl_schema *schema, const json_t *part, const char *keyword,
-                      const char *fault) {
+static void refuse_at(sl_schema *schema, place at, const char *keyword, const char *fault) {
     if (!schema->strict || !sl_schema_spend(schema, 0)) return;
     sl_buffer path = {0};
-    find_path(schema->root, part, &path);
+    find_path((place){.part = schema->root}, at, &path);
     schema->status = sl_fail(schema->error, SLUICE_ERR_ARGUMENT, "%s: '%.*s' at #%.*s %s",
                              schema->subject, SL_QUOTED(sl_string_of(keyword)), SHOWN_PATH_BYTES,
                              sl_string_of_buffer(&path).data, fault);
     sl_buffer_free(&path);
+}
+
+void sl_schema_refuse(sl_schema *schema, const json_t *part, const char *keyword,
+                      const char *fault) {
+    refuse_at(schema, (place){.part = part}, keyword, fault);
 }
 
 void sl_schema_exceed(sl_schema *schema, int limit, const char *things) {
@@ -81,11 +90,12 @@ static bool read_keywords(sl_schema *schema, sl_conjunction *all, const json_t *
     return speaks;
 }
 
-static void conjoin(sl_schema *schema, sl_conjunction *all, const json_t *part, int depth) {
+static void conjoin(sl_schema *schema, sl_conjunction *all, place at, int depth) {
+    const json_t *part = at.part;
     if (json_is_false(part)) all->types = 0;
     if (!part || json_is_boolean(part) || !sl_schema_spend(schema, KEYWORD_COST)) return;
     if (!json_is_object(part))
-        sl_schema_refuse(schema, part, "schema", "is neither an object nor a boolean");
+        refuse_at(schema, at, "schema", "is neither an object nor a boolean");
     for (int i = 0; i < all->count; i++)
         if (all->parts[i] == part) return;
     if (depth == SL_MAX_PARTS || all->count == SL_MAX_PARTS) {
@@ -96,16 +106,21 @@ static void conjoin(sl_schema *schema, sl_conjunction *all, const json_t *part, 
     const json_t *reference = sl_keyword_in(part, SL_KEY_REF);
     if (reference && sl_schema_spend(schema, json_string_length(reference))) {
         const json_t *referred = sl_pointer_follow(schema->root, sl_string_of_json(reference));
-        if (!referred) sl_schema_refuse(schema, part, "$ref", "points to nothing in this schema");
-        conjoin(schema, all, referred, depth + 1);
+        if (!referred || json_is_null(referred))
+            sl_schema_refuse(schema, part, "$ref", "points to nothing in this schema");
+        conjoin(schema, all, (place){.part = referred}, depth + 1);
     }
     const json_t *list = sl_keyword_in(part, SL_KEY_ALL_OF);
     for (size_t i = 0; i < json_array_size(list) && sl_schema_spend(schema, 1); i++)
-        conjoin(schema, all, json_array_get(list, i), depth + 1);
+        conjoin(schema, all, (place){list, json_array_get(list, i)}, depth + 1);
 }
 
 void sl_conjoin(sl_schema *schema, sl_conjunction *all, const json_t *part) {
-    conjoin(schema, all, part, 0);
+    conjoin(schema, all, (place){.part = part}, 0);
+}
+
+void sl_conjoin_item(sl_schema *schema, sl_conjunction *all, const json_t *list, size_t index) {
+    conjoin(schema, all, (place){list, json_array_get(list, index)}, 0);
 }
 
 /* patternProperties is passed over in a schema that is not strict, and then no property is known to
@@ -115,9 +130,10 @@ sl_conjunction sl_property_of(sl_schema *schema, const sl_conjunction *object, s
     for (int i = 0; i < object->count && sl_schema_spend(schema, KEYWORD_COST + name.size); i++) {
         const json_t *part = object->parts[i], *declared = sl_keyword_in(part, SL_KEY_PROPERTIES);
         const json_t *own = json_object_getn(declared, name.data, name.size);
-        if (!own && !json_object_get(part, "patternProperties"))
-            own = sl_keyword_in(part, SL_KEY_ADDITIONAL_PROPERTIES);
-        sl_conjoin(schema, &value, own);
+        if (own)
+            conjoin(schema, &value, (place){declared, own}, 0);
+        else if (!json_object_get(part, "patternProperties"))
+            sl_conjoin(schema, &value, sl_keyword_in(part, SL_KEY_ADDITIONAL_PROPERTIES));
     }
     return value;
 }
@@ -134,7 +150,7 @@ void sl_each_alternative(sl_schema *schema, const sl_conjunction *all,
         for (size_t i = 0; i < json_array_size(branches) && sl_schema_spend(schema, 1); i++) {
             sl_conjunction narrower = *all;
             narrower.chosen |= (uint64_t)1 << bit;
-            sl_conjoin(schema, &narrower, json_array_get(branches, i));
+            sl_conjoin_item(schema, &narrower, branches, i);
             sl_each_alternative(schema, &narrower, visit, context);
         }
         return;

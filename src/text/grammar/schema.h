@@ -41,6 +41,8 @@ void sl_schema_exceed(sl_schema *schema, int limit, const char *things);
 
 /* `part` may be NULL. */
 void sl_conjoin(sl_schema *schema, sl_conjunction *all, const json_t *part);
+/* For an item of a list. It differs only in that a refusal can say where a null is. */
+void sl_conjoin_item(sl_schema *schema, sl_conjunction *all, const json_t *list, size_t index);
 
 /* What must hold for a property, or for one that is not declared if `name` has no data. */
 sl_conjunction sl_property_of(sl_schema *schema, const sl_conjunction *object, sl_string name);
