@@ -6,7 +6,7 @@ add_library(sluice_backend INTERFACE)
 target_link_libraries(sluice_backend INTERFACE sluice_backend_cpu)
 
 # Host arithmetic only, so it is built and tested without CUDA too.
-add_library(sluice_cuda_layout STATIC cuda/layout.c cuda/plan.c)
+add_library(sluice_cuda_layout STATIC cuda/fused_plan.c cuda/layout.c cuda/plan.c)
 target_link_libraries(sluice_cuda_layout PUBLIC sluice_weights)
 
 if(SLUICE_HAS_CUDA)

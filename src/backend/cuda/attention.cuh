@@ -87,6 +87,10 @@ struct running_attention {
         float(M_LOG2E) * (WIDTH == 256 ? 1 / 16.f : float(M_SQRT2) / 16);
     using key_tile = half_tile<KEY_BLOCKS * BLOCK, WIDTH>;
 
+    /* A row's top score is raised only once it is passed by this much, so that what was gathered
+     * is seldom shrunk. Weights then reach two to this power, which fp16 holds. */
+    static constexpr float HEADROOM = 8;
+
     block_sums out[WIDTH_BLOCKS] = {}, scores[KEY_BLOCKS];
     float top[2] = {NO_SCORE, NO_SCORE}, weight[2] = {};
 
@@ -123,8 +127,9 @@ struct running_attention {
                 best[block_sums::half(e)] = fmaxf(best[block_sums::half(e)], block.v[e]);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            float raised = fmaxf(top[half], lane_max<4>(best[half]) * SCORE_SCALE);
-            shrink[half] = exp2f(top[half] - raised);
+            float found = lane_max<4>(best[half]) * SCORE_SCALE;
+            float raised = found > top[half] + HEADROOM ? found : top[half];
+            shrink[half] = quick_exp2(top[half] - raised);
             top[half] = raised;
             weight[half] *= shrink[half];
         }
@@ -132,7 +137,7 @@ struct running_attention {
         for (block_sums &block : scores)
 #pragma unroll
             for (int e = 0; e < HELD; e++) {
-                block.v[e] = exp2f(fmaf(block.v[e], SCORE_SCALE, -top[block_sums::half(e)]));
+                block.v[e] = quick_exp2(fmaf(block.v[e], SCORE_SCALE, -top[block_sums::half(e)]));
                 weight[block_sums::half(e)] += block.v[e];
             }
         if (__all_sync(ALL_LANES, shrink[0] == 1 && shrink[1] == 1)) return;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    PASS_ROWS = 4096, /* expanding the weights then costs under a tenth of multiplying by them */
+    PASS_ROWS = 4096, /* what a pass costs whatever its length is then small */
     OLDEST_MAJOR = 8,
     SMALL_KERNEL_SHARED_BYTES = 4608 /* a small kernel's, and the driver's share of each block */
 };
@@ -33,7 +33,7 @@ static sluice_status use_device(int index, struct cudaDeviceProp *gpu, sluice_er
                        "%s has compute capability %d.%d; Sluice needs %d.0 or later", gpu->name,
                        gpu->major, gpu->minor, OLDEST_MAJOR);
     SL_TRY(sl_cuda_check(cudaSetDevice(index), error));
-    return sl_blas_probe(error);
+    return sl_cuda_is_hopper() ? SLUICE_OK : sl_blas_probe(error);
 }
 
 static sluice_status probe(const sl_device *device, sl_device_info *info, sluice_error *error) {
@@ -90,24 +90,34 @@ static size_t vector_bytes(int count) {
     return SL_ROUND_UP((size_t)count * sizeof(float), SL_CUDA_ALIGNMENT);
 }
 
+static bool select_device(const sl_device *device) {
+    return sl_cuda_check(cudaSetDevice(device->index), NULL) == SLUICE_OK;
+}
+
 static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,
                  sl_memory *memory) {
-    (void)sl_take_buffers(&(sl_arena){0}, shape, limits, device->gdn, memory);
+    bool expands = !select_device(device) || !sl_cuda_is_hopper();
+    (void)sl_take_buffers(&(sl_arena){0}, shape, limits, device->gdn, expands, memory);
 }
 
 static void describe(const sl_device *device, const sl_shape *shape, sl_kernel_choice *choice) {
-    bool overlaps = !sl_cuda_check(cudaSetDevice(device->index), NULL) && sl_cuda_overlaps();
+    bool present = select_device(device), overlaps = present && sl_cuda_overlaps();
     (void)snprintf(choice->decode, sizeof choice->decode,
                    "tiled mat-vec (integer tensor cores for quantized types), %sattention in %d "
                    "splits, device sampler; one graph%s",
                    sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_GENERATED).text,
                    sl_cuda_attention_splits(shape->attention.kv_heads),
                    overlaps ? " of overlapped launches" : "");
-    (void)snprintf(choice->prefill, sizeof choice->prefill,
-                   "fused product from the tiles for %sup to %d rows, else fp16 expansion and "
-                   "cuBLASLt; %stensor-core attention",
-                   shape->experts.count ? "experts and for " : "", SL_FUSED_MOST_ROWS,
-                   sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_PROMPT).text);
+    if (present && sl_cuda_is_hopper())
+        (void)snprintf(choice->prefill, sizeof choice->prefill,
+                       "fused warpgroup product from the tiles; %swarpgroup attention",
+                       sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_PROMPT).text);
+    else
+        (void)snprintf(choice->prefill, sizeof choice->prefill,
+                       "fused product from the tiles for %sup to %d rows, else fp16 expansion and "
+                       "cuBLASLt; %stensor-core attention",
+                       shape->experts.count ? "experts and for " : "", SL_FUSED_MOST_ROWS,
+                       sl_mixer_describe(shape, GDN_DEVICE_CUDA, device->gdn, SL_PROMPT).text);
 }
 
 static void destroy(sl_backend *backend) {
@@ -136,7 +146,8 @@ static sl_gpu_traits traits_of(const struct cudaDeviceProp *gpu) {
                                                     ? (int)(gpu->sharedMemPerMultiprocessor / 2 -
                                                             gpu->reservedSharedMemPerBlock) +
                                                           SL_CUDA_ALIGNMENT
-                                                    : 0};
+                                                    : 0,
+                           .is_hopper = sl_cuda_is_hopper()};
 }
 
 static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
@@ -156,7 +167,8 @@ static sl_host_buffers take_host_buffers(sl_arena *arena, const sl_cuda *cuda) {
 /* Both allocations start as zeros, which pads the tiles and makes the page tables agree. */
 static sluice_status allocate(sl_cuda *cuda, size_t weight_bytes, sluice_error *error) {
     sl_memory memory;
-    (void)sl_take_buffers(&(sl_arena){0}, &cuda->shape, &cuda->limits, cuda->gdn, &memory);
+    bool expands = !cuda->gpu.is_hopper;
+    (void)sl_take_buffers(&(sl_arena){0}, &cuda->shape, &cuda->limits, cuda->gdn, expands, &memory);
     cuda->arena_bytes = weight_bytes + memory.state + memory.kv + memory.scratch;
     void *device_memory = NULL;
     sluice_status status = sl_cuda_check(cudaMalloc(&device_memory, cuda->arena_bytes), error);
@@ -166,7 +178,8 @@ static sluice_status allocate(sl_cuda *cuda, size_t weight_bytes, sluice_error *
                        (double)cuda->arena_bytes / SL_GIB);
     SL_TRY(status);
     cuda->arena.base = device_memory;
-    cuda->buffers = sl_take_buffers(&cuda->arena, &cuda->shape, &cuda->limits, cuda->gdn, &memory);
+    cuda->buffers =
+        sl_take_buffers(&cuda->arena, &cuda->shape, &cuda->limits, cuda->gdn, expands, &memory);
 
     sl_arena counting = {0};
     (void)take_host_buffers(&counting, cuda);
@@ -196,6 +209,7 @@ static sluice_status set_up(sl_cuda *cuda, size_t weight_bytes, sluice_error *er
     SL_TRY(allocate(cuda, weight_bytes, error));
     SL_TRY(send_frequencies(cuda, cuda->shape, &cuda->buffers.model, error));
     SL_TRY(send_frequencies(cuda, sl_drafter_shape(&cuda->shape), &cuda->buffers.drafter, error));
+    if (cuda->gpu.is_hopper) return SLUICE_OK;
     return sl_blas_create(cuda->buffers.blas_workspace, PASS_ROWS, cuda->stream, &cuda->blas,
                           error);
 }

@@ -25,7 +25,7 @@ static void use_for_generated(sl_cuda *cuda, const sl_vector *norm, const sl_exp
                               const sl_routing *routing) {
     sl_experts_plan plan;
     if (plan_generated(cuda, layer, routing->rows, &plan, &cuda->failure) != SLUICE_OK) return;
-    plan.down_grid = sl_spread(plan.down_grid, routing->rows, &cuda->gpu);
+    sl_spread_experts(&plan, routing->rows, &cuda->gpu);
     sl_generated_experts call = {.x = cuda->buffers.x,
                                  .norm = sl_cuda_values(norm),
                                  .epsilon = cuda->shape.norm_epsilon,
@@ -38,10 +38,14 @@ static sl_grouping route_prompt(sl_cuda *cuda, const sl_tiled_matrix *router,
                                 const sl_routing *routing, float operand_scale) {
     sl_fused call = sl_prompt_fused(cuda, router, operand_scale);
     call.out = routing->scores;
-    (void)sl_prompt_run_fused(cuda, router, &call, 1);
+    int splits = sl_prompt_run_fused(cuda, router, &call,
+                                     cuda->deterministic ? 1 : sl_most_score_splits(routing->rows));
 
     int pairs = routing->rows * routing->used;
     sl_grouping grouping = cuda->buffers.experts.grouping;
+    grouping.columns = router->columns;
+    grouping.in = call.in;
+    grouping.score_splits = splits;
     grouping.batch = sl_expert_batch(pairs, routing->experts, &cuda->gpu);
     grouping.most_batches = sl_most_batches(pairs, routing->experts, grouping.batch);
     sl_cuda_note(cuda, sl_cuda_group(routing, &grouping, cuda->stream));
@@ -50,9 +54,9 @@ static sl_grouping route_prompt(sl_cuda *cuda, const sl_tiled_matrix *router,
 
 static void multiply_grouped(sl_cuda *cuda, const sl_tiled_matrix *matrix,
                              const sl_grouping *grouping, sl_fused call) {
-    call.rows = grouping->most_batches;
+    call.rows = cuda->pass->rows * cuda->shape.experts.used;
     call.batches = grouping->batches;
-    call.members = grouping->members;
+    call.most_batches = grouping->most_batches;
     sl_fused_plan plan = sl_plan_grouped(matrix, grouping->batch, &cuda->gpu);
     sl_cuda_note(cuda, sl_cuda_fused(matrix, &plan, &call, cuda->stream));
 }
@@ -63,13 +67,12 @@ static void raise_pairs(sl_cuda *cuda, const sl_tiled_matrix *gate_up, const sl_
     const sl_expert_buffers *buffers = &cuda->buffers.experts;
     int used = cuda->shape.experts.used, width = cuda->shape.experts.width;
     sl_fused call = sl_prompt_fused(cuda, gate_up, operand_scale);
-    call.fan_out = used;
+    call.in = grouping->lined_up;
     call.out = buffers->inner;
     multiply_grouped(cuda, gate_up, grouping, call);
 
     sl_narrow inner = sl_inner_rows(call.out, gate_up->interleaved, width, call.out_stride);
     inner.rows = cuda->pass->rows * used;
-    inner.weights = grouping->pair_weights;
     inner.out = buffers->operand;
     inner.scales = buffers->scales;
     sl_cuda_note(cuda, sl_cuda_narrow(&inner, cuda->stream));
@@ -84,13 +87,14 @@ static void add_pairs(sl_cuda *cuda, const sl_tiled_matrix *down, const sl_group
                      .out_scale =
                          sl_operand_scale(ldexpf((float)down->columns, 2 * SL_OPERAND_EXPONENT)),
                      .out_stride = down->rows / 2,
-                     .paired_out = buffers->results,
-                     .fan_out = 1};
+                     .paired_out = buffers->results};
     multiply_grouped(cuda, down, grouping, call);
     sl_pair_sum sum = {.rows = cuda->pass->rows,
                        .columns = down->rows,
                        .used = cuda->shape.experts.used,
                        .paired = buffers->results,
+                       .places = grouping->places,
+                       .weights = grouping->pair_weights,
                        .scales = buffers->scales,
                        .factor = 1 / (call.weight_scale * call.out_scale),
                        .x = cuda->buffers.x};

@@ -4,8 +4,8 @@
  * the second launch waits on that. It lets the third start once the scores are there, so the third
  * loads its tiles while the second runs.
  *
- * Mapping: every warp that needs the choice makes it again from the scores, which is quicker than
- * a launch that would hand it over.
+ * Mapping: one warp of every block makes the choice again from the scores, which is quicker than a
+ * launch that would hand it over.
  *
  * Numerics: scores are fp32 throughout. The experts' results are added in the order of choice. */
 #include "backend/cuda/matvec.cuh"
@@ -79,23 +79,36 @@ __global__ void __launch_bounds__(matvec::THREADS, 2)
     gate_up_kernel(const __grid_constant__ sl_experts_plan plan,
                    const __grid_constant__ sl_routing routing,
                    const __grid_constant__ sl_matvec call) {
-    int block = blockIdx.x, kind = SHARED, n = routing.used, expert = 0;
+    int block = blockIdx.x, kind = SHARED, n = routing.used;
     if (block >= plan.gate_up_plans[SHARED].blocks) {
         block -= plan.gate_up_plans[SHARED].blocks;
         kind = ROUTED, n = block / plan.gate_up_plans[ROUTED].blocks;
         block -= n * plan.gate_up_plans[ROUTED].blocks;
-        wait_for_inputs();
     }
-    let_next_launch_start();
-    if (kind == ROUTED)
-        expert = __shfl_sync(ALL_LANES, choose(routing, blockIdx.y, n + 1).expert, n);
-    const sl_tiled_matrix &matrix = plan.gate_up[kind];
-    matvec::run_block<1>(matrix, plan.gate_up_plans[kind], matrix.tiles + expert * matrix.bytes,
-                         block, call, call.out + n * plan.gate_up[ROUTED].rows);
+    bool chooses = kind == ROUTED && n < routing.used;
+    if (!chooses) let_next_launch_start();
+    if (kind == ROUTED && !chooses) return matvec::hold_place();
+    auto find_expert = [&] {
+        if (!chooses) return 0;
+        int &found = shared_memory<matvec::block_header>().expert;
+        wait_for_inputs();
+        let_next_launch_start();
+        if (uniform_warp_index() == 0) {
+            choice mine = choose(routing, blockIdx.y, n + 1);
+            if (lane_index() == n) found = mine.expert;
+        }
+        __syncthreads();
+        int expert = found;
+        __syncthreads();
+        return uniform(expert);
+    };
+    matvec::run_block<1>(plan.gate_up[kind], plan.gate_up_plans[kind], find_expert, block, call,
+                         call.out + n * plan.gate_up[ROUTED].rows);
 }
 
 struct alignas(128) down_header {
     barrier barriers[MAX_CHOICES][SL_RING_MAX_STAGES];
+    weighted_expert choices[MAX_CHOICES];
     float sums[SL_DOWN_MAX_ROW_TILES][MAX_CHOICES][SL_TILE_ROWS];
 };
 
@@ -134,21 +147,25 @@ __global__ void __launch_bounds__(2 * matvec::THREADS)
     int row_tiles = min(plan.down_row_tiles, plan.down[ROUTED].parts[0].row_tiles - first_tile);
     if (row_tiles <= 0) return matvec::hold_place();
     int row = blockIdx.y, n = uniform_warp_index(), kind = n < routing.used ? ROUTED : SHARED;
-    weighted_expert chosen = choose_and_weigh(routing, row);
     const sl_tiled_matrix &matrix = plan.down[kind];
     const sl_tiled_part &part = matrix.parts[0];
     down_header &header = shared_memory<down_header>();
     auto *slots = reinterpret_cast<unsigned char *>(&header + 1) + n * plan.down_warp_bytes[ROUTED];
     int stages = sl_down_stages(&plan, &part);
     void *inputs = slots + stages * part.tile_bytes;
-    const unsigned char *tiles = matrix.tiles +
-                                 __shfl_sync(ALL_LANES, chosen.expert, n) * matrix.bytes +
-                                 size_t(first_tile) * part.column_tiles * part.tile_bytes;
+    const unsigned char *tiles =
+        matrix.tiles + size_t(first_tile) * part.column_tiles * part.tile_bytes;
     strided_ring<1> ring({tiles, row_tiles * part.column_tiles}, part.tile_bytes, stages, slots,
                          header.barriers[n]);
-    float weight = __shfl_sync(ALL_LANES, chosen.weight, n);
-    if (blockIdx.x == 0 && threadIdx.x < routing.used)
-        routing.chosen[row * routing.used + threadIdx.x] = chosen.expert;
+    if (n == 0) {
+        weighted_expert mine = choose_and_weigh(routing, row);
+        if (lane_index() < MAX_CHOICES) header.choices[lane_index()] = mine;
+        if (blockIdx.x == 0 && lane_index() < routing.used)
+            routing.chosen[row * routing.used + lane_index()] = mine.expert;
+    }
+    __syncthreads();
+    ring.start_at(uniform(header.choices[n].expert) * matrix.bytes);
+    float weight = header.choices[n].weight;
     x += size_t(row) * matrix.rows + first_tile * SL_TILE_ROWS;
     int outputs = row_tiles * SL_TILE_ROWS;
 
@@ -189,7 +206,6 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
     using namespace sluice;
     const sl_tiled_part &part = router->parts[0];
     const sl_tiled_matrix &routed = plan->gate_up[ROUTED], &shared = plan->gate_up[SHARED];
-    const sl_matvec_plan *plans = plan->gate_up_plans;
     sl_matvec gate_up{};
     gate_up.rows = routing->rows;
     gate_up.in = call->x, gate_up.in_stride = router->columns;
@@ -212,8 +228,7 @@ cudaError_t sl_cuda_experts_generated(const sl_tiled_matrix *router, const sl_ex
     if (error) return error;
     error =
         launch(gate_up_kernel,
-               shape(plans[SHARED].blocks + routing->used * plans[ROUTED].blocks, matvec::THREADS,
-                     SL_MAX(plans[ROUTED].grid.shared_bytes, plans[SHARED].grid.shared_bytes)),
+               shape(plan->gate_up_grid.blocks, matvec::THREADS, plan->gate_up_grid.shared_bytes),
                *plan, *routing, gate_up);
     if (error) return error;
     return launch(down_kernel,

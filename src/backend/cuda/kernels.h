@@ -3,7 +3,7 @@
 #ifndef SL_BACKEND_CUDA_KERNELS_H
 #define SL_BACKEND_CUDA_KERNELS_H
 
-#include "backend/cuda/plan.h"
+#include "backend/cuda/fused_plan.h"
 #include "backend/drafts.h"
 
 #include <cuda_runtime_api.h>
@@ -61,16 +61,14 @@ bool sl_cuda_overlaps(void);
 
 /* ---- fused.cu ---- */
 
-/* Rows members[first] to members[first + count - 1], which chose one expert. */
-typedef struct {
-    int32_t expert, first, count;
-} sl_batch;
+/* Whether the current GPU runs the code for sm_90a. */
+bool sl_cuda_is_hopper(void);
 
 /* out = out_scale * (weight_scale * matrix) * in, from the tiles. An interleaved matrix gives half
  * as many outputs: silu(gate) * up. The sums are those of an fp16 product with the expanded matrix,
  * unless the plan splits them: `out` then has all the rows of one split, and then of the next. */
 typedef struct {
-    int rows; /* or with experts, the length of `batches` */
+    int rows;
     const uint16_t *in;
     float weight_scale, out_scale;
     int out_stride;
@@ -78,10 +76,8 @@ typedef struct {
     /* Or else this: fp16, each 16 outputs in the order 0, 8, 1, 9 and so on. */
     uint32_t *paired_out;
 
-    /* With experts, output row r is the product with input row r / fan_out. Otherwise all zero. */
-    const sl_batch *batches;
-    const int32_t *members;
-    int fan_out;
+    const sl_batch *batches; /* with experts; the list may end with empty ones */
+    int most_batches;
 } sl_fused;
 
 cudaError_t sl_cuda_fused(const sl_tiled_matrix *matrix, const sl_fused_plan *plan,
@@ -100,23 +96,31 @@ typedef struct {
     int32_t *chosen; /* [pairs] */
 } sl_routing;
 
+/* The pairs are lined up by expert, and a "place" is a pair's number in that line. */
 typedef struct {
-    int batch, most_batches;
-    float *pair_weights, *shared_weights; /* [pairs], [rows] */
-    int32_t *counts;                      /* [experts]: zeros, before and after */
-    int32_t *members;                     /* [experts][rows] */
-    sl_batch *batches;                    /* [most_batches], ending with empty ones */
+    int batch, most_batches, columns;
+    int score_splits;      /* whose sums are yet to be added to the first */
+    const uint16_t *in;    /* the rows, as an operand */
+    uint16_t *lined_up;    /* the same, at the place of each of their pairs */
+    int32_t *places;       /* [pairs] */
+    float *pair_weights;   /* [pairs] */
+    float *shared_weights; /* [rows] */
+    int32_t *counts;       /* [experts]: zeros, before and after */
+    int32_t *starts;       /* [experts]: scratch */
+    sl_batch *batches;     /* [most_batches], ending with empty ones */
 } sl_grouping;
 
 /* Chooses each row's experts from its scores, and gathers the pairs into batches. */
 cudaError_t sl_cuda_group(const sl_routing *routing, const sl_grouping *grouping,
                           cudaStream_t stream);
 
-/* x[row] += factor * scales[pair] * paired[pair], over the row's pairs in order. */
+/* x[row] += factor * weights[pair] * scales[place] * paired[place], over the row's pairs in order.
+ */
 typedef struct {
     int rows, columns, used;
     const uint32_t *paired;
-    const float *scales;
+    const int32_t *places;
+    const float *weights, *scales;
     float factor, *x;
 } sl_pair_sum;
 

@@ -11,7 +11,8 @@ __global__ void __launch_bounds__(matvec::THREADS, WIDTH == 1 ? 2 : 1)
                   const __grid_constant__ sl_matvec call) {
     let_next_launch_start();
     if (blockIdx.x >= plan.blocks) return matvec::hold_place();
-    matvec::run_block<WIDTH>(matrix, plan, matrix.tiles, blockIdx.x, call, call.out);
+    matvec::run_block<WIDTH>(
+        matrix, plan, [] { return 0; }, blockIdx.x, call, call.out);
 }
 
 } // namespace

@@ -25,7 +25,10 @@ constexpr int OUTPUTS_HELD = SL_MATVEC_MAX_SUMS * SL_TILE_ROWS / THREADS;
 
 struct alignas(128) block_header {
     barrier barriers[WARPS][SL_MATVEC_MAX_STAGES];
-    float squares[SL_MATVEC_MAX_WIDTH][WARPS];
+    union {
+        int expert; /* until the rings start */
+        float squares[SL_MATVEC_MAX_WIDTH][WARPS];
+    };
 };
 
 struct row_tile_sums {
@@ -148,11 +151,11 @@ __device__ inline void hold_place() {
     __nanosleep(NANOSECONDS);
 }
 
-/* The work of one of the plan's blocks, on the given tiles and for the given outputs. */
-template <int WIDTH>
+/* The work of one of the plan's blocks. find_expert() is called once all is ready for its tiles. */
+template <int WIDTH, typename FindExpert>
 __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const sl_matvec_plan &plan,
-                                          const unsigned char *tiles, int block,
-                                          const sl_matvec &call, float *out) {
+                                          FindExpert find_expert, int block, const sl_matvec &call,
+                                          float *out) {
     int index = part_of_block(matrix, plan, block);
     const sl_tiled_part &part = matrix.parts[index];
     const auto &share = plan.parts[index];
@@ -165,11 +168,12 @@ __device__ __forceinline__ void run_block(const sl_tiled_matrix &matrix, const s
     auto *slots = reinterpret_cast<unsigned char *>(sums + share.round_tiles * WIDTH);
     void *inputs = slots + WARPS * share.stages * part.tile_bytes;
     int warp = uniform_warp_index(); /* takes tiles warp, warp + WARPS, and so on */
-    strided_ring<WARPS> ring(
-        {tiles + part.offset + (size_t(first_tile) * part.column_tiles + warp) * part.tile_bytes,
-         (end_tile - first_tile) * part.column_tiles - warp},
-        part.tile_bytes, share.stages, slots + warp * share.stages * part.tile_bytes,
-        header.barriers[warp]);
+    strided_ring<WARPS> ring({matrix.tiles + part.offset +
+                                  (size_t(first_tile) * part.column_tiles + warp) * part.tile_bytes,
+                              (end_tile - first_tile) * part.column_tiles - warp},
+                             part.tile_bytes, share.stages,
+                             slots + warp * share.stages * part.tile_bytes, header.barriers[warp]);
+    ring.start_at(find_expert() * matrix.bytes);
     with_input_writer<WIDTH>(
         part, inputs, [&](auto put) { read_batch<WIDTH>(call, matrix.columns, header, put); });
 

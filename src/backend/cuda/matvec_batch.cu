@@ -176,6 +176,7 @@ __global__ void __launch_bounds__(SL_BATCH_MAX_WARPS *WARP)
         part.tile_bytes, STAGES,
         reinterpret_cast<unsigned char *>(&memory + 1) + warp * STAGES * part.tile_bytes,
         memory.barriers.rings[warp]);
+    ring.start();
     wait_for_inputs();
     input_stream<WIDTH> inputs(call, spans, warp == 0);
     lane_totals<WIDTH> totals = {};

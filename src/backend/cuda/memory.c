@@ -73,18 +73,21 @@ static void take_expert_work(sl_arena *arena, const sl_shape *shape, const sl_li
     size_t rows = (size_t)limits->pass_rows, pairs = sl_most_pairs(shape, limits);
     int experts = shape->experts.count;
     if (!experts) return;
-    TAKE(buffers->scores, rows * sl_product_stride(sl_router_outputs(shape)));
+    TAKE(buffers->scores,
+         SL_MAX(rows, SL_SPLIT_SCORE_ROWS) * sl_product_stride(sl_router_outputs(shape)));
     TAKE(buffers->grouping.pair_weights, pairs);
-    TAKE(buffers->grouping.members, rows * experts);
-    TAKE(buffers->grouping.batches, sl_most_batches((int)pairs, experts, SL_FUSED_MIN_BATCH));
+    TAKE(buffers->grouping.places, pairs);
+    TAKE(buffers->grouping.starts, experts);
+    TAKE(buffers->grouping.batches, sl_most_batches((int)pairs, experts, SL_FUSED_LEAST_BATCH));
     TAKE(buffers->inner,
          2 * (pairs * shape->experts.width + (size_t)sl_logit_rows(limits) * shape->ffn));
     TAKE(buffers->scales, pairs);
     TAKE(buffers->operand, pairs * sl_padded_columns(shape->experts.width));
-    TAKE(buffers->results, pairs * shape->hidden / 2);
+    TAKE(buffers->grouping.lined_up, pairs * sl_padded_columns(shape->hidden));
+    buffers->results = (uint32_t *)buffers->grouping.lined_up; /* which has been used by then */
 }
 
-static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
+static size_t work_bytes(const sl_shape *shape, const sl_limits *limits, bool expands) {
     size_t expanded =
         (size_t)sl_padded_columns(SL_MAX(most_projected(shape), sl_feature_width(shape))) *
         sl_padded_columns(shape->hidden) * sizeof(uint16_t);
@@ -96,7 +99,7 @@ static size_t work_bytes(const sl_shape *shape, const sl_limits *limits) {
                       sl_cuda_attention_splits(shape->attention.kv_heads) *
                       (shape->attention.width + SL_CUDA_SPLIT_EXTRA) * sizeof(float);
     size_t gdn = sl_mixer_workspace_bytes(shape, limits, GDN_DEVICE_CUDA);
-    const size_t uses[] = {expanded, queries, partials, gdn, experts.used};
+    const size_t uses[] = {expands ? expanded : 0, queries, partials, gdn, experts.used};
     size_t most = LEAST_WORK_BYTES;
     for (size_t i = 0; i < SL_COUNT(uses); i++) most = SL_MAX(most, uses[i]);
     return most;
@@ -108,7 +111,7 @@ static int most_inputs(const sl_shape *shape) {
 }
 
 /* The model and its drafter take turns with these. */
-static void take_rows(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
+static void take_rows(sl_arena *arena, const sl_shape *shape, const sl_limits *limits, bool expands,
                       sl_cuda_buffers *buffers) {
     sl_shape drafter = sl_drafter_shape(shape);
     size_t rows = (size_t)limits->pass_rows;
@@ -121,9 +124,10 @@ static void take_rows(sl_arena *arena, const sl_shape *shape, const sl_limits *l
     TAKE(buffers->features, rows * sl_feature_width(shape));
     TAKE(buffers->row_scales, rows);
     TAKE(buffers->operand, rows * sl_padded_columns(widest_input));
-    buffers->work_bytes = SL_MAX(work_bytes(shape, limits), work_bytes(&drafter, limits));
+    buffers->work_bytes =
+        SL_MAX(work_bytes(shape, limits, expands), work_bytes(&drafter, limits, expands));
     buffers->work = sl_arena_take(arena, buffers->work_bytes, 1);
-    buffers->blas_workspace = sl_arena_take(arena, SL_BLAS_WORKSPACE_BYTES, 1);
+    buffers->blas_workspace = sl_arena_take(arena, expands ? SL_BLAS_WORKSPACE_BYTES : 0, 1);
     buffers->batch =
         sl_arena_take(arena, sl_batch_scratch_bytes(sl_logit_rows(limits), widest_input), 1);
 }
@@ -139,9 +143,9 @@ static void take_verdict(sl_arena *arena, const sl_shape *shape, const sl_limits
 }
 
 static void take_scratch(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
-                         sl_cuda_buffers *buffers) {
+                         bool expands, sl_cuda_buffers *buffers) {
     size_t rows = (size_t)limits->pass_rows, logit_rows = (size_t)sl_logit_rows(limits);
-    take_rows(arena, shape, limits, buffers);
+    take_rows(arena, shape, limits, expands, buffers);
     take_verdict(arena, shape, limits, buffers);
     take_expert_work(&(sl_arena){.base = buffers->work}, shape, limits, &buffers->experts);
     TAKE(buffers->experts.chosen,
@@ -165,7 +169,7 @@ static sl_cache_buffers take_cache(sl_arena *arena, sl_shape shape, const sl_lim
 }
 
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
-                                sl_gdn_options gdn, sl_memory *memory) {
+                                sl_gdn_options gdn, bool expands, sl_memory *memory) {
     sl_cuda_buffers buffers = {0};
     size_t start = arena->used;
     TAKE(buffers.gdn_state, shape->gdn_layers * sl_layer_state_values(shape, limits));
@@ -181,7 +185,7 @@ sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl
     memory->kv = arena->used - start;
 
     start = arena->used;
-    take_scratch(arena, shape, limits, &buffers);
+    take_scratch(arena, shape, limits, expands, &buffers);
     TAKE(buffers.convolved, sl_convolved_values(shape, limits, gdn));
     memory->scratch = arena->used - start;
     return buffers;

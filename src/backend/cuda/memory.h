@@ -56,9 +56,9 @@ typedef struct {
     unsigned char *pass;
 } sl_cuda_buffers;
 
-/* Everything but the weights. */
+/* Everything but the weights. `expands` leaves room for a matrix in fp16, and for cuBLASLt. */
 sl_cuda_buffers sl_take_buffers(sl_arena *arena, const sl_shape *shape, const sl_limits *limits,
-                                sl_gdn_options gdn, sl_memory *memory);
+                                sl_gdn_options gdn, bool expands, sl_memory *memory);
 
 /* A pass as kernels read it, packed so that one small copy sends it. */
 typedef struct {

@@ -3,10 +3,7 @@
 enum {
     SHARED_EXPERT_SHARES = 2, /* it is usually stored in twice the bits of the others */
     EVEN_ROUND = 3,           /* row tiles that share evenly among the warps, at the usual widths */
-    MOST_TILES_OF_ONE_ROW = 32,
-    LEAST_SLOTS = 4,
-    LEAST_RING_TILES = 2,
-    GROUPED_COLUMNS = 2048 /* a block's work in all its rounds, to outweigh starting it */
+    MOST_TILES_OF_ONE_ROW = 32
 };
 
 sl_grid sl_spread(sl_grid grid, int batches, const sl_gpu_traits *gpu) {
@@ -152,6 +149,10 @@ bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_tra
     if (has_shared && !sl_plan_matvec(&plan->gate_up[1], 1, &share, &plan->gate_up_plans[1]))
         return false;
 
+    const sl_matvec_plan *routed = &plan->gate_up_plans[0], *shared = &plan->gate_up_plans[1];
+    plan->gate_up_grid = (sl_grid){used * routed->blocks + shared->blocks,
+                                   SL_MAX(routed->grid.shared_bytes, shared->grid.shared_bytes)};
+
     int row_tiles = plan->down[0].parts->row_tiles;
     /* One block on each multiprocessor, or two once that would be a long one. */
     int each = SL_DIVIDE_UP(rows * row_tiles, gpu->multiprocessors);
@@ -166,73 +167,9 @@ bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_tra
     return plan->down_grid.shared_bytes <= gpu->block_shared_bytes;
 }
 
-/* Spends up to `room` bytes on the slots and rings of a plan that has its groups, batch and rounds.
- * False when that is too little. */
-static bool fit_fused(sl_fused_plan *plan, const sl_tiled_matrix *matrix, int room) {
-    int warps = plan->groups * SL_FUSED_GROUP_WARPS, tile_bytes = matrix->parts[0].tile_bytes;
-    int slot_bytes = plan->batch * SL_STEP_COLUMNS * (int)sizeof(uint16_t);
-    plan->blocks = 0;
-    for (const sl_tiled_part *part = matrix->parts; part < matrix->parts + matrix->part_count;
-         part++) {
-        plan->blocks += sl_fused_blocks(plan, part);
-        tile_bytes = SL_MAX(tile_bytes, part->tile_bytes);
-    }
-    room -= SL_FUSED_HEADER_BYTES;
-    plan->slots =
-        SL_MIN(SL_FUSED_MAX_SLOTS, (room - warps * LEAST_RING_TILES * tile_bytes) / slot_bytes);
-    if (plan->slots < LEAST_SLOTS) return false;
-    int ring_bytes = (room - plan->slots * slot_bytes) / warps;
-    plan->ring_bytes = SL_MIN(ring_bytes / tile_bytes, SL_RING_MAX_STAGES) * tile_bytes;
-    plan->shared_bytes =
-        SL_FUSED_HEADER_BYTES + plan->slots * slot_bytes + warps * plan->ring_bytes;
-    return true;
-}
-
-/* The cycles that a product takes, fitted to an H100. */
-static int64_t fused_cycles(const sl_fused_plan *plan, const sl_tiled_matrix *matrix, int rows,
-                            const sl_gpu_traits *gpu) {
-    enum { WAITING = 280, UNPACKING = 185, PER_ROW = 2, STARTING = 3000, SUMS_A_CYCLE = 300 };
-    int step = WAITING + plan->groups * (UNPACKING + PER_ROW * plan->batch);
-    int spans = SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS);
-    int64_t steps =
-        (int64_t)SL_DIVIDE_UP(spans, plan->splits) * (SL_SPAN_COLUMNS / SL_STEP_COLUMNS);
-    int blocks = plan->blocks * plan->splits * SL_DIVIDE_UP(rows, plan->batch);
-    return SL_DIVIDE_UP(blocks, gpu->multiprocessors) * (STARTING + steps * step) +
-           (int64_t)plan->splits * rows * matrix->rows / SUMS_A_CYCLE;
-}
-
-sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
-                            const sl_gpu_traits *gpu) {
-    sl_fused_plan best = {0};
-    int64_t least = INT64_MAX;
-    most_splits = SL_MIN(most_splits, SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS));
-    most_splits = SL_MIN(most_splits, SL_MAX(SL_FUSED_SPLIT_SUMS / rows / matrix->rows, 1));
-    for (int groups = 1; groups <= SL_FUSED_MAX_GROUPS; groups++)
-        for (int batch = SL_FUSED_MIN_BATCH; batch <= SL_FUSED_MAX_BATCH; batch *= 2) {
-            sl_fused_plan plan = {.groups = groups, .batch = batch, .rounds = 1};
-            if (!fit_fused(&plan, matrix, gpu->block_shared_bytes)) continue;
-            for (plan.splits = 1; plan.splits <= most_splits; plan.splits++) {
-                int64_t cycles = fused_cycles(&plan, matrix, rows, gpu);
-                if (cycles < least) least = cycles, best = plan;
-            }
-        }
-    return best;
-}
-
-int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu) {
-    enum { BUSY_OVER_MEAN = 4, ROOM_FOR_MAX_BATCH = 128 << 10 };
-    int most = SL_FUSED_MAX_BATCH / (gpu->block_shared_bytes < ROOM_FOR_MAX_BATCH ? 2 : 1);
-    int batch = SL_FUSED_MIN_BATCH;
-    while (batch < most && batch < BUSY_OVER_MEAN * pairs / experts) batch *= 2;
-    return batch;
-}
-
-sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu) {
-    sl_fused_plan plan = {.groups = SL_FUSED_MAX_GROUPS,
-                          .batch = batch,
-                          .splits = 1,
-                          .rounds =
-                              SL_DIVIDE_UP(GROUPED_COLUMNS, sl_padded_columns(matrix->columns))};
-    while (!fit_fused(&plan, matrix, gpu->block_shared_bytes) && plan.groups > 1) plan.groups--;
-    return plan;
+void sl_spread_experts(sl_experts_plan *plan, int rows, const sl_gpu_traits *gpu) {
+    sl_gpu_traits beside = *gpu;
+    if (beside.sole_shared_bytes) beside.sole_shared_bytes = gpu->preferred_shared_bytes;
+    plan->gate_up_grid = sl_spread(plan->gate_up_grid, rows, gpu);
+    plan->down_grid = sl_spread(plan->down_grid, rows, &beside);
 }

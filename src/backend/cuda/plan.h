@@ -1,5 +1,4 @@
-/* How each product is shared among blocks: host arithmetic only. No choice changes a result, except
- * for the splits of a fused product. */
+/* How each mat-vec is shared among blocks: host arithmetic only. No choice changes a result. */
 #ifndef SL_BACKEND_CUDA_PLAN_H
 #define SL_BACKEND_CUDA_PLAN_H
 
@@ -14,6 +13,7 @@ typedef struct {
     int block_shared_bytes;     /* the most that one block may have */
     int preferred_shared_bytes; /* leaves room for the launches that overlap it */
     int sole_shared_bytes;      /* two blocks with this much cannot meet; 0 without overlap */
+    bool is_hopper;             /* and runs the code for sm_90a */
 } sl_gpu_traits;
 
 typedef struct {
@@ -75,14 +75,14 @@ static inline size_t sl_batch_scratch_bytes(int rows, int columns) {
 
 /* ---- A generated row's experts ---- */
 
-enum { SL_RING_MAX_STAGES = 4, SL_DOWN_MAX_ROW_TILES = 8, SL_DOWN_HEADER_BYTES = 8704 };
+enum { SL_RING_MAX_STAGES = 4, SL_DOWN_MAX_ROW_TILES = 8, SL_DOWN_HEADER_BYTES = 8832 };
 
 /* The matrices of the routed experts, then of the shared one, which may have no parts. */
 typedef struct {
     sl_tiled_matrix gate_up[2], down[2];
     sl_matvec_plan gate_up_plans[2];
     int down_row_tiles, down_stages, down_warp_bytes[2];
-    sl_grid down_grid;
+    sl_grid gate_up_grid, down_grid;
 } sl_experts_plan;
 
 SL_PORTABLE int sl_down_stages(const sl_experts_plan *plan, const sl_tiled_part *part) {
@@ -93,48 +93,9 @@ SL_PORTABLE int sl_down_stages(const sl_experts_plan *plan, const sl_tiled_part 
  * for any number of rows. */
 bool sl_plan_experts(sl_experts_plan *plan, int rows, int used, const sl_gpu_traits *gpu);
 
-/* ---- The fused product of a prompt ---- */
-
-enum {
-    SL_FUSED_MOST_ROWS = 768, /* beyond, expanding a plain matrix for cuBLASLt is quicker */
-    SL_FUSED_MAX_GROUPS = 3,
-    SL_FUSED_GROUP_WARPS = 4,
-    SL_FUSED_MIN_BATCH = 32,
-    SL_FUSED_MAX_BATCH = 128,
-    SL_FUSED_MAX_SLOTS = 8,
-    SL_FUSED_MAX_SPLITS = 8,
-    SL_FUSED_SPLIT_SUMS = 4 << 20, /* in all splits; more would pass through memory instead of L2 */
-    SL_FUSED_HEADER_BYTES = 2048
-};
-
-/* A block multiplies one batch of input rows by `rounds` row tiles for each of its warps. */
-typedef struct {
-    int groups; /* of four warps that multiply */
-    int batch;  /* the most rows in one */
-    int rounds;
-    int splits; /* of the columns, each with blocks and sums of its own; 1 with several rounds */
-    int slots;  /* for steps of inputs */
-    int ring_bytes; /* for each warp's tiles */
-    int blocks;     /* for one batch */
-    int shared_bytes;
-} sl_fused_plan;
-
-static inline int sl_fused_blocks(const sl_fused_plan *plan, const sl_tiled_part *part) {
-    return SL_DIVIDE_UP(part->row_tiles, plan->groups * SL_FUSED_GROUP_WARPS * plan->rounds);
-}
-
-/* A matrix with few outputs fills the GPU only when its sums are split. Every split has a span. */
-sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_splits,
-                            const sl_gpu_traits *gpu);
-
-/* The batch size for experts that have `pairs` rows among them, and a plan that keeps to it. */
-int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu);
-sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu);
-
-/* Each expert that has rows may end with a batch that is not full. */
-static inline int sl_most_batches(int pairs, int experts, int batch) {
-    return pairs / batch + SL_MIN(pairs, experts);
-}
+/* As sl_spread, for both launches. The small one of the scores upsets the placing of the next, so
+ * it is gate and up that have a multiprocessor to themselves, and down fills the room beside it. */
+void sl_spread_experts(sl_experts_plan *plan, int rows, const sl_gpu_traits *gpu);
 
 #ifdef __cplusplus
 }

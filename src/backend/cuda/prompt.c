@@ -1,5 +1,5 @@
-/* A short pass is multiplied straight from the tiles. A long one repays expanding each matrix to
- * fp16 for cuBLASLt. */
+/* Prompt rows are multiplied straight from the tiles. Without Hopper's instructions, a long pass
+ * repays expanding each matrix to fp16 for cuBLASLt instead. */
 #include "backend/cuda/prompt.h"
 
 enum { LARGEST_SHIFT = 60 };
@@ -67,8 +67,8 @@ static void multiply_expanded(sl_cuda *cuda, const sl_tiled_matrix *matrix, cons
         (void)sl_blas_multiply(cuda->blas, &product, &cuda->failure);
 }
 
-static bool is_short(const sl_cuda *cuda) {
-    return cuda->pass->rows <= SL_FUSED_MOST_ROWS;
+static bool is_fused(const sl_cuda *cuda) {
+    return !cuda->blas || cuda->pass->rows <= SL_FUSED_MOST_ROWS;
 }
 
 /* Into `projected`. Returns how many splits it made. */
@@ -76,14 +76,14 @@ static int multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_
                     int most_splits) {
     sl_fused call = sl_prompt_fused(cuda, matrix, operand_scale);
     call.out = cuda->buffers.projected;
-    if (is_short(cuda)) return sl_prompt_run_fused(cuda, matrix, &call, most_splits);
+    if (is_fused(cuda)) return sl_prompt_run_fused(cuda, matrix, &call, most_splits);
     multiply_expanded(cuda, matrix, &call);
     return 1;
 }
 
 bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
     (void)multiply(cuda, matrix, operand_scale, 1);
-    return is_short(cuda) && matrix->interleaved;
+    return is_fused(cuda) && matrix->interleaved;
 }
 
 void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input) {
@@ -92,7 +92,7 @@ void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input
     input.scales = cuda->buffers.row_scales;
     sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
     /* The best number of splits depends on the length of the pass, and so then do the bits. */
-    int most_splits = cuda->deterministic ? 1 : SL_FUSED_MAX_SPLITS;
+    int most_splits = cuda->deterministic ? 1 : SL_FUSED_MOST_SPLITS;
     /* The next norm reads x anyway, and adds the product then. */
     cuda->addends = multiply(cuda, matrix, 1, most_splits);
 }

@@ -14,6 +14,7 @@ constexpr int MAX_THREADS = 1024, MOST_QUADS = SL_CUDA_MAX_COLUMNS / 4 / MAX_THR
 
 /* Up to this width, a row is spread over more threads, which then have registers to spare. */
 constexpr int SHORT_COLUMNS = 8192, SHORT_QUADS = MOST_QUADS / 2;
+constexpr int SHORT_THREADS = SHORT_COLUMNS / 4 / SHORT_QUADS;
 
 /* A thread's share of the block's row, which is zero past the end. A warp takes a span in two
  * quads, and four neighbouring lanes take its four quarters, which are neighbours in operand order.
@@ -53,6 +54,22 @@ struct row_share {
     template <typename Combine>
     __device__ void merge(const float *from, Combine combine) {
         read<QUADS == MOST_QUADS ? 2 : QUADS>(from, combine);
+    }
+
+    /* x += scale * each of the first `count` of ROWS rows, in order. */
+    template <int ROWS>
+    __device__ void add_together(const float *from, size_t stride, int count, float scale) {
+        float4 got[ROWS][QUADS];
+#pragma unroll
+        for (int n = 0; n < ROWS; n++)
+#pragma unroll
+            for (int i = 0; i < QUADS; i++)
+                got[n][i] = n < count && column(i) < columns ? load4(from + n * stride + column(i))
+                                                             : float4{};
+#pragma unroll
+        for (int n = 0; n < ROWS; n++)
+#pragma unroll
+            for (int i = 0; i < QUADS; i++) x[i] = multiply_add(got[n][i], scale, x[i]);
     }
 
     __device__ void prefetch(const float *from) const {

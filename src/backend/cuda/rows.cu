@@ -7,10 +7,12 @@ namespace {
 
 constexpr int NARROW_EXPONENT = SL_OPERAND_EXPONENT - 1;
 
-template <int QUADS>
-__global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normalize call) {
+/* Loads AT_ONCE addends together. That is for short passes, whose time is all latency. */
+template <int QUADS, int AT_ONCE>
+__global__ void __launch_bounds__(AT_ONCE > 1 ? SHORT_THREADS : MAX_THREADS)
+    normalize_kernel(const sl_normalize call) {
     let_next_launch_start();
-    size_t start = size_t(blockIdx.x) * call.columns;
+    size_t start = size_t(blockIdx.x) * call.columns, stride = size_t(call.rows) * call.columns;
     row_share<QUADS> row(call.columns);
     if (call.norm && blockIdx.x == 0) row.prefetch(call.norm);
     wait_for_inputs();
@@ -19,8 +21,12 @@ __global__ void __launch_bounds__(MAX_THREADS) normalize_kernel(const sl_normali
         float scale = __ldcg(call.addend_scales + blockIdx.x);
         const float *addend = call.addends + start;
 #pragma unroll 1
-        for (int n = 0; n < call.addend_count; n++, addend += size_t(call.rows) * call.columns)
-            row.merge(addend, [&](float4 x, float4 got) { return multiply_add(got, scale, x); });
+        for (int n = 0; n < call.addend_count; n += AT_ONCE, addend += AT_ONCE * stride)
+            if constexpr (AT_ONCE == 1)
+                row.merge(addend,
+                          [&](float4 x, float4 got) { return multiply_add(got, scale, x); });
+            else
+                row.template add_together<AT_ONCE>(addend, stride, call.addend_count - n, scale);
         row.store(call.x + start);
     }
     if (!call.norm) return;
@@ -70,7 +76,10 @@ __global__ void swiglu_kernel(float *gate, int columns, int stride) {
 using namespace sluice;
 
 cudaError_t sl_cuda_normalize(const sl_normalize *call, cudaStream_t stream) {
-    return launch_rows(normalize_kernel<SHORT_QUADS>, normalize_kernel<MOST_QUADS>, *call, stream);
+    constexpr int AT_ONCE = 4;
+    auto for_short = call->addend_count > 1 ? normalize_kernel<SHORT_QUADS, AT_ONCE>
+                                            : normalize_kernel<SHORT_QUADS, 1>;
+    return launch_rows(for_short, normalize_kernel<MOST_QUADS, 1>, *call, stream);
 }
 
 cudaError_t sl_cuda_narrow(const sl_narrow *call, cudaStream_t stream) {

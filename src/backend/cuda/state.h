@@ -38,7 +38,7 @@ typedef struct {
     int device;
     sl_gpu_traits gpu;
     cudaStream_t stream;
-    sl_blas *blas;
+    sl_blas *blas; /* NULL on Hopper */
 
     sl_arena arena; /* the buffers, then the weights */
     size_t arena_bytes;

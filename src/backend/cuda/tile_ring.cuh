@@ -36,6 +36,7 @@ struct strided_walk {
 
     __device__ bool has_ended() const { return count <= 0; }
     __device__ const void *place(int) const { return tile; }
+    __device__ void move(size_t bytes) { tile += bytes; }
     __device__ void advance(int tile_bytes) { tile += STRIDE * tile_bytes, count -= STRIDE; }
 };
 
@@ -50,6 +51,15 @@ class tile_ring {
         if (lane_index() < stages) barriers[lane_index()].initialize(COPY_ARRIVALS);
         fence_shared_accesses();
         __syncwarp();
+    }
+
+    /* For a warp that learns its expert late. */
+    __device__ void start_at(size_t offset) {
+        walk.move(offset);
+        start();
+    }
+
+    __device__ void start() {
 #pragma unroll 1
         for (int slot = 0; slot < stages; slot++) request(slot);
     }
@@ -66,9 +76,11 @@ class tile_ring {
 
     /* A bulk copy is not ordered after earlier loads of its slot without the fence. */
     __device__ void pop() {
-        fence_shared_accesses();
-        __syncwarp();
-        request(current);
+        if (!walk.has_ended()) {
+            fence_shared_accesses();
+            __syncwarp();
+            request(current);
+        }
         if (++current == stages) current = 0, parity ^= 1;
     }
 

@@ -354,9 +354,9 @@ __device__ int first_column(int n, int quarter) {
            n % SPAN_TILES * SHARE_VALUES<Tile>;
 }
 
-/* Values 4n to 4n + 3 of a share, exactly, times a power of two. */
+/* Values 4n to 4n + 3 of a share, exactly. */
 template <typename Tile>
-__device__ float4 share_values(const typename Tile::share &share, int n, float factor = 1) {
+__device__ float4 share_values(const typename Tile::share &share, int n) {
     float v[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -367,20 +367,42 @@ __device__ float4 share_values(const typename Tile::share &share, int n, float f
             float code =
                 __uint_as_float(__byte_perm(codes, 0x4b000000, 0x7440 + i)) - (0x1p23f + BIAS);
             int group = 4 * n / Tile::GROUP;
-            float scale = share.scale[group] * factor;
-            v[i] = Tile::HAS_MIN ? fmaf(scale, code, -share.min[group] * factor) : scale * code;
+            float scale = share.scale[group];
+            v[i] = Tile::HAS_MIN ? fmaf(scale, code, -share.min[group]) : scale * code;
         } else {
-            v[i] = share.value(4 * n + i) * factor;
+            v[i] = share.value(4 * n + i);
         }
     }
     return {v[0], v[1], v[2], v[3]};
 }
 
+/* The same values times a power of two, rounded once to fp16. For speed a code is read as a
+ * subnormal half, so that one permute serves two. */
+template <typename Tile>
+__device__ uint2 share_halves(const typename Tile::share &share, int n, float factor) {
+    if constexpr (Tile::QUANTIZED) {
+        constexpr uint32_t BIAS = Tile::SIGNED ? 128 : 0;
+        static_assert(!Tile::SIGNED || !Tile::HAS_MIN, "the offset must be exact");
+        int group = 4 * n / Tile::GROUP;
+        float scale = share.scale[group] * (factor * 0x1p24f);
+        float offset =
+            Tile::SIGNED ? share.scale[group] * (factor * BIAS) : share.min[group] * factor;
+        uint32_t codes = share.codes(n) ^ EACH_BYTE * BIAS;
+        auto pair = [&](int selectors) {
+            float2 code = unpack_halves(__byte_perm(codes, 0, selectors));
+            return pack_halves(fmaf(scale, code.x, -offset), fmaf(scale, code.y, -offset));
+        };
+        return {pair(0x4140), pair(0x4342)};
+    } else {
+        return pack_halves(share_values<Tile>(share, n) * factor);
+    }
+}
+
 /* The tile's n-th 16 columns in operand order (see layout.h), times `factor` and in fp16. */
 template <typename Tile>
 __device__ left_operand as_operand(const typename Tile::share (&shares)[2], int n, float factor) {
-    uint2 upper = pack_halves(share_values<Tile>(shares[0], n, factor));
-    uint2 lower = pack_halves(share_values<Tile>(shares[1], n, factor));
+    uint2 upper = share_halves<Tile>(shares[0], n, factor);
+    uint2 lower = share_halves<Tile>(shares[1], n, factor);
     return {{upper.x, lower.x, upper.y, lower.y}};
 }
 

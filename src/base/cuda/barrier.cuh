@@ -24,6 +24,25 @@ struct barrier {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
     }
 
+    /* One arrival for all lanes. It and the next have no branch, which would make the compiler
+     * doubt that the warp stays together. */
+    __device__ void arrive_as_warp() {
+        __syncwarp();
+        asm volatile("{ .reg .b64 state; .reg .pred first; setp.eq.u32 first, %1, 0;"
+                     "@first mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address()),
+                     "r"(lane_index())
+                     : "memory");
+    }
+
+    /* At the same barrier in a block of the cluster. */
+    __device__ void arrive_in(int block, bool wanted) {
+        asm volatile("{ .reg .b32 there; .reg .pred wanted; setp.ne.u32 wanted, %2, 0;"
+                     "mapa.shared::cluster.u32 there, %0, %1;"
+                     "@wanted mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address()),
+                     "r"(block), "r"(int(wanted))
+                     : "memory");
+    }
+
     __device__ void arrive_expecting(int bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()),
                      "r"(bytes)
@@ -52,6 +71,17 @@ struct barrier {
         return shared_address(this);
     }
 };
+
+/* The block's numbered barriers, for a meeting of THREADS of its threads. Number 0 is taken. */
+template <int THREADS>
+__device__ void wait_at(int number) {
+    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
+}
+
+template <int THREADS>
+__device__ void arrive_at(int number) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
+}
 
 /* Orders the thread's reads and writes of shared memory before later bulk copies and warpgroup
  * products, which reach it by another path. */

@@ -62,6 +62,13 @@ cudaError_t launch(void (*kernel)(Parameters...), const launch_shape &shape,
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+/* Whether the code that the current GPU runs for a kernel can have blocks of this size. */
+template <typename... Parameters>
+bool allows_threads(void (*kernel)(Parameters...), int threads) {
+    cudaFuncAttributes built;
+    return !cudaFuncGetAttributes(&built, kernel) && built.maxThreadsPerBlock >= threads;
+}
+
 /* The launch's dynamic shared memory, as a T. */
 template <typename T>
 __device__ inline T &shared_memory() {

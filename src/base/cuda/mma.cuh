@@ -87,15 +87,18 @@ __device__ inline void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-/* ROWS x WIDTH halves. Each row's 16-byte cells are permuted so that no load of a block has a bank
- * conflict. Blocks are addressed in units of 16 rows and columns. */
+/* ROWS x WIDTH halves, in panels of 64 columns. Each row's 16-byte cells are permuted so that no
+ * load of a block has a bank conflict. Blocks are addressed in units of 16 rows and columns. */
 template <int ROWS, int WIDTH>
 struct alignas(128) half_tile {
-    static constexpr int CELLS = WIDTH / 8;
-    static_assert(CELLS % 8 == 0, "the permutation works on groups of eight cells");
-    uint4 cells[ROWS][CELLS];
+    static constexpr int CELLS = WIDTH / 8, PANEL_CELLS = 8;
+    static_assert(CELLS % PANEL_CELLS == 0, "whole panels");
+    uint4 panels[CELLS / PANEL_CELLS][ROWS][PANEL_CELLS];
 
-    __device__ uint4 &cell(int row, int index) { return cells[row][index ^ (row & 7)]; }
+    __device__ uint4 &cell(int row, unsigned index) {
+        return panels[CELLS > PANEL_CELLS ? index / PANEL_CELLS : 0][row]
+                     [(index ^ row) % PANEL_CELLS];
+    }
 
     /* THREADS threads start copying whole rows. Rows from `rows` on become 0. */
     template <int THREADS>
@@ -153,8 +156,8 @@ struct alignas(128) half_tile {
     /* Equal to cell(), but written so that all blocks share four address registers. */
     __device__ uint32_t address(int row, int column, int inner_row, int inner_cell) {
         int permuted = (column % 4 * 2 + inner_cell) ^ (inner_row & 7);
-        return shared_address(&cells[inner_row][permuted]) +
-               (row * BLOCK * CELLS + column / 4 * 8) * sizeof(uint4);
+        return shared_address(&panels[0][inner_row][permuted]) +
+               (column / 4 * ROWS + row * BLOCK) * PANEL_CELLS * sizeof(uint4);
     }
 
     template <bool TRANSPOSED>

@@ -18,16 +18,23 @@ __device__ inline int warp_index() {
     return threadIdx.x / WARP;
 }
 
-/* warp_index(), in a way that lets the compiler keep what follows from it in uniform registers. */
-__device__ inline int uniform_warp_index() {
-    return __shfl_sync(ALL_LANES, warp_index(), 0);
+/* For a value that all lanes have: lets the compiler keep what follows from it in uniform
+ * registers. */
+__device__ inline int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
 }
 
-/* Over each aligned group of LANES lanes. Every lane of a group gets the same bits. */
-template <int LANES = WARP, typename T>
+__device__ inline int uniform_warp_index() {
+    return uniform(warp_index());
+}
+
+/* Over each aligned group of LANES lanes, or over every STRIDE-th lane of it. All that take part in
+ * a sum get the same bits. */
+template <int LANES = WARP, int STRIDE = 1, typename T>
 __device__ inline T lane_sum(T value) {
 #pragma unroll
-    for (int step = LANES / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    for (int step = LANES / 2; step >= STRIDE; step /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, step);
     return value;
 }
 
@@ -92,6 +99,10 @@ __device__ inline float silu(float x) {
     return x * sigmoid(x);
 }
 
+__device__ inline float4 sigmoid(float4 x) {
+    return {sigmoid(x.x), sigmoid(x.y), sigmoid(x.z), sigmoid(x.w)};
+}
+
 __device__ inline float4 silu(float4 x) {
     return {silu(x.x), silu(x.y), silu(x.z), silu(x.w)};
 }
@@ -142,6 +153,17 @@ __device__ inline float4 load4(const float *at) {
 
 __device__ inline void prefetch_to_l2(const void *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+/* To global memory. The compiler would put a branch around each of a long row of these. */
+__device__ inline void store_if(bool wanted, uint32_t *at, uint32_t bits) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int(wanted)),
+        "l"(at), "r"(bits));
+}
+
+__device__ inline void store_if(bool wanted, float *at, float value) {
+    store_if(wanted, reinterpret_cast<uint32_t *>(at), __float_as_uint(value));
 }
 
 __device__ inline void store4(float *at, float4 value) {

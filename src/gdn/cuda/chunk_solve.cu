@@ -309,7 +309,7 @@ __device__ void send_rows(int row, square &to, solve_memory &shared, BlockAt blo
     for (int column = 0; column < CHUNK_BLOCKS; column++)
         outgoing.put(0, column, block_at(column).as_left());
     __syncwarp();
-    copy_out<WARP, sizeof outgoing>(to.cells[row * BLOCK], &outgoing);
+    copy_out<WARP, sizeof outgoing>(to.panels[0][row * BLOCK], &outgoing);
 }
 
 /* Works along the warp's row of Y = T^T, from the diagonal block on. With N the negated system,

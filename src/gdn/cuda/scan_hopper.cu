@@ -230,9 +230,7 @@ __global__ void __launch_bounds__(1) hopper_kernel(const __grid_constant__ windo
 } // namespace
 
 bool has_hopper_scan() {
-    cudaFuncAttributes built;
-    return !cudaFuncGetAttributes(&built, hopper_kernel<GDN_F32>) &&
-           built.maxThreadsPerBlock == THREADS;
+    return allows_threads(hopper_kernel<GDN_F32>, THREADS);
 }
 
 cudaError_t scan_hopper(const window &w, cudaStream_t stream) {

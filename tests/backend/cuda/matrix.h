@@ -7,8 +7,8 @@
 #include "support/tensors.h"
 
 /* Few multiprocessors and little memory, so that blocks have many tiles and rings wrap. */
-static const sl_gpu_traits SMALL_GPU = {3, 99 << 10, 60 << 10, 0},
-                           LARGE_GPU = {132, 99 << 10, 99 << 10, 0};
+static const sl_gpu_traits SMALL_GPU = {3, 99 << 10, 60 << 10, 0, false},
+                           LARGE_GPU = {132, 99 << 10, 99 << 10, 0, false};
 
 typedef struct {
     sl_tiled_matrix tiled;

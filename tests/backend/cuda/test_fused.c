@@ -73,17 +73,33 @@ static float *checked_product(const matrix *m, const operand *in, sl_fused_plan 
     return out;
 }
 
+static sl_gpu_traits own_gpu(void) {
+    sl_gpu_traits gpu = {.is_hopper = sl_cuda_is_hopper()};
+    assert_cuda(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+    assert_cuda(cudaDeviceGetAttribute(&gpu.block_shared_bytes,
+                                       cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
+    return gpu;
+}
+
+/* Lets a plan for experts take a plain matrix. */
+static sl_fused_plan in_whole_items(sl_fused_plan plan) {
+    plan.whole_items = INT32_MAX;
+    return plan;
+}
+
 static void check_product(const matrix *m, int rows) {
     operand in = make_operand(rows, m->tiled.columns);
-    int count = rows * outputs_of(m), room = 0;
-    assert_cuda(cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
-    sl_gpu_traits own = {1, room, room, 0};
+    int count = rows * outputs_of(m);
+    sl_gpu_traits own = own_gpu(), small = SMALL_GPU, large = LARGE_GPU;
+    small.is_hopper = large.is_hopper = own.is_hopper;
+    own.multiprocessors = 2; /* so that a team takes many items */
     const sl_fused_plan plans[] = {
-        sl_plan_fused(&m->tiled, rows, 1, &SMALL_GPU), sl_plan_fused(&m->tiled, rows, 1, &own),
-        sl_plan_grouped(&m->tiled, SL_FUSED_MIN_BATCH, &SMALL_GPU),
-        sl_plan_grouped(&m->tiled, sl_expert_batch(SL_FUSED_MAX_BATCH, 1, &own), &own)};
+        sl_plan_fused(&m->tiled, rows, 1, &small), sl_plan_fused(&m->tiled, rows, 1, &own),
+        in_whole_items(sl_plan_grouped(&m->tiled, SL_FUSED_LEAST_BATCH, &own)),
+        in_whole_items(sl_plan_grouped(&m->tiled, sl_expert_batch(64, 1, &own), &own)),
+        in_whole_items(sl_plan_grouped(&m->tiled, sl_expert_batch(256, 1, &own), &own))};
     double *wanted = wanted_product(m, &in);
-    sl_fused_plan plan = sl_plan_fused(&m->tiled, rows, 1, &LARGE_GPU);
+    sl_fused_plan plan = sl_plan_fused(&m->tiled, rows, 1, &large);
     float *first = checked_product(m, &in, plan, wanted);
     int spans = m->tiled.interleaved ? 1 : SL_DIVIDE_UP(m->tiled.columns, SL_SPAN_COLUMNS);
     while (++plan.splits <= spans) free(checked_product(m, &in, plan, wanted));
@@ -100,7 +116,7 @@ static void check_product(const matrix *m, int rows) {
 
 static void every_type_multiplies(void **unused) {
     (void)unused;
-    const int rows[] = {1, 50, 70, 133};
+    const int rows[] = {1, 50, 70, 133, 250};
     for (sl_type type = 0; type < SL_TYPE_COUNT; type++) {
         matrix m = make_matrix(1, &type, (int[]){331}, columns_for(type, 3), false);
         for (size_t i = 0; i < SL_COUNT(rows); i++) check_product(&m, rows[i]);
@@ -118,11 +134,33 @@ static void stacks_keep_their_order(void **unused) {
     }
 }
 
+/* Tiles that are in L2 arrive soonest, and so may overwrite a slot that is still being read. */
+static void a_busy_card_gives_the_same_bits_every_time(void **unused) {
+    (void)unused;
+    enum { ROWS = 4096, ROUNDS = 30 };
+    matrix m = make_matrix(4, (sl_type[]){SL_BF16, SL_Q8_0, SL_F32, SL_Q4_K},
+                           (int[]){256, 256, 256, 256}, 2048, false);
+    operand in = make_operand(ROWS, m.tiled.columns);
+    sl_gpu_traits gpu = own_gpu();
+    float *first = product(&m, &in, sl_plan_fused(&m.tiled, ROWS, 1, &gpu));
+    for (int round = 0; round < ROUNDS; round++) {
+        int batch = sl_expert_batch(32 << round % 3, 1, &gpu);
+        float *other = product(&m, &in, in_whole_items(sl_plan_grouped(&m.tiled, batch, &gpu)));
+        assert_int_equal(memcmp(first, other, sizeof *other * ROWS * m.tiled.rows), 0);
+        free(other);
+    }
+    free(first);
+    free(in.values);
+    device_free(in.halves);
+    free_matrix(&m);
+}
+
 int main(void) {
     if (device_is_missing()) return EXIT_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_multiplies),
         cmocka_unit_test(stacks_keep_their_order),
+        cmocka_unit_test(a_busy_card_gives_the_same_bits_every_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

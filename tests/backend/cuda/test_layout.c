@@ -1,9 +1,9 @@
 /* The GPU's layout and plans, which need no GPU. */
-#include "backend/cuda/plan.h"
+#include "backend/cuda/fused_plan.h"
 #include "support/check.h"
 
-static const sl_gpu_traits H100 = {132, 227 << 10, 111 << 10, 114 << 10},
-                           RTX_3090 = {82, 99 << 10, 99 << 10, 0};
+static const sl_gpu_traits H100 = {132, 227 << 10, 111 << 10, 114 << 10, true},
+                           RTX_3090 = {82, 99 << 10, 99 << 10, 0, false};
 
 /* Matrices of the 27B model. */
 static const sl_stack STACKS[] = {
@@ -112,10 +112,13 @@ static void operand_order_permutes_each_span(void **unused) {
 static void check_fused(const sl_tiled_matrix *matrix, sl_fused_plan plan,
                         const sl_gpu_traits *gpu) {
     assert_in_range(plan.shared_bytes, 1, gpu->block_shared_bytes);
-    assert_in_range(plan.slots, 4, SL_FUSED_MAX_SLOTS);
-    assert_true(plan.ring_bytes >= 2 * matrix->parts[0].tile_bytes);
-    assert_true(plan.blocks * plan.groups * SL_FUSED_GROUP_WARPS * plan.rounds >=
-                matrix->parts[0].row_tiles);
+    assert_in_range(plan.input_slots, 2 * SL_FUSED_TURN_STEPS, SL_FUSED_MOST_SLOTS);
+    assert_int_equal(plan.input_slots % SL_FUSED_TURN_STEPS, 0);
+    assert_in_range(plan.tile_slots, 2, SL_FUSED_MOST_SLOTS);
+    assert_in_range(plan.batch, plan.box, SL_FUSED_HELD_ROWS(plan.groups, gpu->is_hopper));
+    assert_int_equal(plan.batch % plan.box, 0);
+    assert_in_range(plan.teams * plan.team_blocks, 1, gpu->multiprocessors);
+    assert_true(plan.bundles * plan.team_blocks >= sl_fused_stripes(matrix->parts, plan.groups));
 }
 
 /* Every type, at the widths of the 35B, 397B and 30B models. */
@@ -135,8 +138,10 @@ static void check_experts(const sl_gpu_traits *gpu) {
             for (int rows = 1; rows <= 4096; rows *= 2) {
                 assert_true(sl_plan_experts(&plan, rows, shapes[i].used, gpu));
                 int batch = sl_expert_batch(rows * shapes[i].used, shapes[i].experts, gpu);
+                assert_true(batch >= SL_FUSED_LEAST_BATCH);
                 check_fused(&down, sl_plan_grouped(&down, batch, gpu), gpu);
-                check_fused(&gate_up, sl_plan_fused(&gate_up, rows, SL_FUSED_MAX_SPLITS, gpu), gpu);
+                check_fused(&gate_up, sl_plan_fused(&gate_up, rows, SL_FUSED_MOST_SPLITS, gpu),
+                            gpu);
             }
         }
 }
@@ -147,16 +152,53 @@ static void experts_and_fused_products_fit_the_card(void **unused) {
     check_experts(&RTX_3090);
 }
 
+/* Follows each team as the kernel does: to its first item without rows. */
+static void check_items(const sl_fused_plan *plan, int rows) {
+    size_t cells = (size_t)plan->splits * plan->bundles * rows, visits = 0;
+    bool *visited = calloc(cells, sizeof *visited);
+    assert_non_null(visited);
+    for (int team = 0; team < plan->teams; team++)
+        for (int n = team;; n += plan->teams) {
+            sl_fused_item item = sl_fused_item_at(plan, rows, n);
+            if (item.batch.count == 0) break;
+            assert_in_range(item.batch.count, 1, SL_MIN(plan->batch, rows - item.batch.first));
+            assert_true(item.split < plan->splits && item.bundle < plan->bundles);
+            size_t first =
+                (size_t)(item.split * plan->bundles + item.bundle) * rows + item.batch.first;
+            assert_null(memchr(visited + first, true, item.batch.count));
+            memset(visited + first, true, item.batch.count);
+            visits += item.batch.count;
+        }
+    assert_int_equal(visits, cells);
+    free(visited);
+}
+
+static void fused_items_cover_each_output_once(void **unused) {
+    (void)unused;
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 2000; trial++) {
+        const sl_gpu_traits *gpu = trial % 2 ? &H100 : &RTX_3090;
+        int rows = 1 + (int)random_below(&seed, trial % 3 ? 600 : 4096);
+        int outputs = 1 + (int)random_below(&seed, trial % 5 ? 40000 : 600);
+        int columns = SL_SPAN_COLUMNS * (1 + (int)random_below(&seed, 64));
+        sl_tiled_matrix matrix =
+            layout_of((sl_type)random_below(&seed, SL_TYPE_COUNT), outputs, columns);
+        sl_fused_plan plan = sl_plan_fused(&matrix, rows, SL_FUSED_MOST_SPLITS, gpu);
+        check_fused(&matrix, plan, gpu);
+        check_items(&plan, rows);
+    }
+}
+
 static void only_narrow_products_of_few_rows_are_split(void **unused) {
     (void)unused;
     sl_stack narrow = {.count = 1, .parts = {{.type = SL_Q4_K, .rows = 4096, .columns = 12288}}};
     sl_stack one_span = {.count = 1, .parts = {{.type = SL_Q4_K, .rows = 256, .columns = 256}}};
     sl_tiled_matrix down = sl_tile_layout(&narrow), small = sl_tile_layout(&one_span);
-    assert_in_range(sl_plan_fused(&down, 128, SL_FUSED_MAX_SPLITS, &H100).splits, 2,
-                    SL_FUSED_MAX_SPLITS);
+    assert_in_range(sl_plan_fused(&down, 128, SL_FUSED_MOST_SPLITS, &H100).splits, 2,
+                    SL_FUSED_MOST_SPLITS);
     assert_int_equal(sl_plan_fused(&down, 128, 1, &H100).splits, 1);
-    assert_int_equal(sl_plan_fused(&down, 768, SL_FUSED_MAX_SPLITS, &H100).splits, 1);
-    assert_int_equal(sl_plan_fused(&small, 128, SL_FUSED_MAX_SPLITS, &H100).splits, 1);
+    assert_int_equal(sl_plan_fused(&down, 4096, SL_FUSED_MOST_SPLITS, &H100).splits, 1);
+    assert_int_equal(sl_plan_fused(&small, 128, SL_FUSED_MOST_SPLITS, &H100).splits, 1);
 }
 
 int main(void) {
@@ -167,6 +209,7 @@ int main(void) {
         cmocka_unit_test(only_a_launch_that_fits_one_wave_is_spread),
         cmocka_unit_test(operand_order_permutes_each_span),
         cmocka_unit_test(experts_and_fused_products_fit_the_card),
+        cmocka_unit_test(fused_items_cover_each_output_once),
         cmocka_unit_test(only_narrow_products_of_few_rows_are_split),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -197,7 +197,7 @@ static void busy_multiprocessors_change_no_bit(void **unused) {
         matrix m = make_matrix(1, &type, (int[]){OUTPUTS}, COLUMNS, false);
         sl_matvec_plan plan;
         assert_true(
-            sl_plan_matvec(&m.tiled, 1, &(sl_gpu_traits){32, 99 << 10, 99 << 10, 0}, &plan));
+            sl_plan_matvec(&m.tiled, 1, &(sl_gpu_traits){32, 99 << 10, 99 << 10, 0, false}, &plan));
         plan.batches = ROWS;
         for (int round = 0; round < ROUNDS; round++) {
             sl_matvec call = {
