@@ -219,38 +219,46 @@ __global__ void __launch_bounds__(THREADS)
     write_partials(call, rows, attention, shared);
 }
 
-/* A block per head and row, a thread per dimension. */
+/* A warp takes eight dimensions of a head, and its lanes share the splits, so that all is loaded in
+ * one round. */
+constexpr int MERGE_WARPS = 8, MERGE_LANES = 2, MERGE_DIMENSIONS = MERGE_WARPS * MERGE_LANES * 4;
+
 template <int WIDTH>
-__global__ void __launch_bounds__(WIDTH)
+__global__ void __launch_bounds__(MERGE_WARPS *WARP)
     merge_kernel(const sl_attention call, const generated_rows rows) {
-    constexpr int AT_ONCE = 16;
+    constexpr int STRIDE = WARP / MERGE_LANES, HELD = SL_CUDA_MAX_SPLITS / STRIDE;
     let_next_launch_start();
-    int head = blockIdx.x, row = blockIdx.y,
-        used = min(rows.splits, last_seen(call, rows.places[row]) / PAGE + 1);
+    int head = blockIdx.y, row = blockIdx.z, first = lane_index() / MERGE_LANES;
+    int column = blockIdx.x * MERGE_DIMENSIONS +
+                 (warp_index() * MERGE_LANES + lane_index() % MERGE_LANES) * 4;
+    int used = min(rows.splits, last_seen(call, rows.places[row]) / PAGE + 1);
     const partial<WIDTH> *partials = partial<WIDTH>::of(call, rows, row, head);
     wait_for_inputs();
-    float gate =
-        call.gated ? __ldcg(projected_head(call, row, QUERY, head) + WIDTH + threadIdx.x) : 0;
-    float top = -INFINITY, weight = 0, sum = 0;
-    for (int first = 0; first < used; first += AT_ONCE) {
-        float outs[AT_ONCE];
+    float4 gate = call.gated ? load4(projected_head(call, row, QUERY, head) + WIDTH + column)
+                             : float4{INFINITY, INFINITY, INFINITY, INFINITY};
+    float4 outs[HELD], sum{};
+    float2 found[HELD];
+    float top = -INFINITY, weight = 0;
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            outs[i] = first + i < used ? __ldcg(partials[first + i].out + threadIdx.x) : 0;
-        int mine = first + lane_index() % AT_ONCE;
-        float2 found = mine < used ? __ldcg(reinterpret_cast<const float2 *>(&partials[mine].top))
-                                   : float2{-INFINITY, 0};
-        float raised = fmaxf(top, lane_max<AT_ONCE>(found.x));
-        float shrink = exp2f(top - raised), share = exp2f(found.x - raised);
-        top = raised;
-        weight = fmaf(weight, shrink, lane_sum<AT_ONCE>(found.y * share));
-        sum *= shrink;
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            sum = fmaf(outs[i], __shfl_sync(ALL_LANES, share, i), sum);
+    for (int i = 0, split = first; i < HELD; i++, split += STRIDE) {
+        outs[i] = split < used ? load4(partials[split].out + column) : float4{};
+        found[i] = split < used ? __ldcg(reinterpret_cast<const float2 *>(&partials[split].top))
+                                : float2{-INFINITY, 0};
+        top = fmaxf(top, found[i].x);
     }
-    call.mixed[(int64_t(row) * call.heads + head) * WIDTH + threadIdx.x] =
-        sum / (weight * call.value_scale) * (call.gated ? sigmoid(gate) : 1);
+    top = value_of_rank(__reduce_max_sync(ALL_LANES, rank_of(top)));
+#pragma unroll
+    for (int i = 0; i < HELD; i++) {
+        float share = quick_exp2(found[i].x - top);
+        weight = fmaf(found[i].y, share, weight);
+        sum = multiply_add(outs[i], share, sum);
+    }
+    auto total = [](float part) { return lane_sum<WARP, MERGE_LANES>(part); };
+    float factor = 1 / (total(weight) * call.value_scale);
+    sum = float4{total(sum.x), total(sum.y), total(sum.z), total(sum.w)} * factor;
+    if (first == 0)
+        store4(call.mixed + (int64_t(row) * call.heads + head) * WIDTH + column,
+               sum * sigmoid(gate));
 }
 
 template <int WIDTH, sl_kv_type KV>
@@ -267,8 +275,10 @@ cudaError_t attend(cache_rows<WIDTH, KV>, const sl_attention &call, const genera
                         sizeof(split_memory<WIDTH, KV>), stream, true};
     cudaError_t error = launch(split_kernel<WIDTH, KV>, splits, call, rows);
     if (error) return error;
-    return launch(merge_kernel<WIDTH>, {dim3(call.heads, count), WIDTH, 0, stream, true}, call,
-                  rows);
+    return launch(
+        merge_kernel<WIDTH>,
+        {dim3(WIDTH / MERGE_DIMENSIONS, call.heads, count), MERGE_WARPS * WARP, 0, stream, true},
+        call, rows);
 }
 
 } // namespace
