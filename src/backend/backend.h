@@ -171,6 +171,7 @@ typedef struct {
     const char *simd; /* CPU only: the name of a kernel set to force, or NULL for the best */
     sl_gdn_options gdn;
     bool deterministic; /* prompt rows keep their bits too, where that costs speed */
+    bool imagined;      /* a GPU of any kind, good for planning only */
 } sl_device;
 
 typedef struct {

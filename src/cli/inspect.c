@@ -72,7 +72,7 @@ static size_t card_needed(const sl_plan *plan) {
 }
 
 static void print_fit(const sluice_engine *engine, const char *misfit) {
-    if (engine->target.imagined)
+    if (engine->target.device.imagined)
         printf(
             "needs      a card of %s: the plan, %s for CUDA and its libraries, and %s to spare\n",
             sl_bytes_phrase(card_needed(&engine->plan)).text,
@@ -136,7 +136,7 @@ static json_t *fit_json(const sluice_engine *engine, bool fits) {
     json_t *json =
         json_pack("{s:b, s:{s:i, s:i}}", "fits", fits, "longest_context", "kv_16",
                   longest_context(engine, SL_KV_16), "kv_8", longest_context(engine, SL_KV_8));
-    if (engine->target.imagined)
+    if (engine->target.device.imagined)
         json_object_set_new(json, "gpu_memory",
                             json_pack("{s:I, s:I}", "given_bytes", (json_int_t)settings.card_bytes,
                                       "needed_bytes", (json_int_t)card_needed(&engine->plan)));

@@ -24,7 +24,7 @@ void sl_print_setup(const sluice_engine *engine) {
     printf("weights    %.3f times the %s on disk\n",
            (double)engine->plan.memory.weights / (double)file_bytes,
            sl_bytes_phrase(file_bytes).text);
-    if (target->imagined) return;
+    if (target->device.imagined) return;
     sl_kernel_choice kernels = kernels_of(engine);
     printf("prefill    %s\ndecode     %s\n", kernels.prefill, kernels.decode);
 }
@@ -45,7 +45,7 @@ json_t *sl_setup_json(const sluice_engine *engine) {
     json_t *json = json_pack("{s:s, s:s, s:i, s:i, s:o}", "backend", engine->target.ops->name,
                              "device", engine->target.info.name, "context", limits->context,
                              "kv_bits", sl_kv_bits(limits->kv), "memory", memory_json(engine));
-    if (engine->target.imagined) return json;
+    if (engine->target.device.imagined) return json;
     sl_kernel_choice kernels = kernels_of(engine);
     json_object_set_new(
         json, "kernels",

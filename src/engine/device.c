@@ -101,7 +101,7 @@ sluice_status sl_target_imagine(const sluice_options *options, const sl_shape *s
         return sl_fail(error, SLUICE_ERR_ARGUMENT, "a GPU's size was given, but the device is %s",
                        options->simd ? "cpu" : name);
     SL_TRY(find_cuda(&target->ops, error));
-    target->imagined = true;
+    target->device.imagined = true;
     target->info = (sl_device_info){.name = "the card",
                                     .free_bytes = card_bytes -
                                                   SL_MIN(card_bytes, (size_t)SL_CUDA_RUNTIME_BYTES),

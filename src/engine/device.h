@@ -15,7 +15,6 @@ typedef struct {
     int drafts;           /* as in sl_limits; 0 until a drafter is chosen */
     sl_device_info info;  /* as it was before anything was loaded */
     sluice_error avoided; /* unless its status is SLUICE_OK: why "auto" passed over a GPU */
-    bool imagined;        /* good for planning only */
 } sl_target;
 
 /* Follows the options' `device`, `simd`, `threads`, `gdn_kernel`, `no_fuse` and `deterministic`.

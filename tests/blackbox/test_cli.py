@@ -511,6 +511,9 @@ def test_inspect_plans_for_a_card_that_is_not_there(sluice, expert_model):
         assert not report(card, "--kv-bits", bits, "-c", context + 256)["fits"]
     assert "so would this one with --kv-bits 8" in inspect(card, "-c", longest["kv_8"]).stdout
     assert report("100M")["longest_context"] == {"kv_16": 0, "kv_8": 0}
+    # A card that is there has no say, though Hopper would need less.
+    planning = "inspect", expert_model, "--gpu-memory", "24G", "--json"
+    assert sluice(*planning).stdout == sluice(*planning, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
 
 
 def test_an_8_bit_cache_is_smaller_and_close(sluice, ask, tiny_model, tmp_path):

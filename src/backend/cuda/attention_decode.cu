@@ -226,7 +226,7 @@ constexpr int MERGE_WARPS = 8, MERGE_LANES = 2, MERGE_DIMENSIONS = MERGE_WARPS *
 template <int WIDTH>
 __global__ void __launch_bounds__(MERGE_WARPS *WARP)
     merge_kernel(const sl_attention call, const generated_rows rows) {
-    constexpr int STRIDE = WARP / MERGE_LANES, HELD = SL_CUDA_MAX_SPLITS / STRIDE;
+    constexpr int STRIDE = WARP / MERGE_LANES, HELD = SL_DIVIDE_UP(SL_CUDA_MAX_SPLITS, STRIDE);
     let_next_launch_start();
     int head = blockIdx.y, row = blockIdx.z, first = lane_index() / MERGE_LANES;
     int column = blockIdx.x * MERGE_DIMENSIONS +

@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         int head = kv_head * siblings + min(sibling, siblings - 1);
         head_walk<WIDTH> walk(shared, group);
         walk.take_queries(page_queries<WIDTH>(call, queries, index, head));
-        walk.run(__shfl_sync(ALL_LANES, page.page, 0));
+        walk.run(uniform(page.page));
         if (sibling < siblings) write_outputs(call, page, head, walk.attention);
     }
 }

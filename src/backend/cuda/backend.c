@@ -91,7 +91,7 @@ static size_t vector_bytes(int count) {
 }
 
 static bool select_device(const sl_device *device) {
-    return sl_cuda_check(cudaSetDevice(device->index), NULL) == SLUICE_OK;
+    return !device->imagined && sl_cuda_check(cudaSetDevice(device->index), NULL) == SLUICE_OK;
 }
 
 static void plan(const sl_device *device, const sl_shape *shape, const sl_limits *limits,

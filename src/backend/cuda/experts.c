@@ -38,8 +38,7 @@ static sl_grouping route_prompt(sl_cuda *cuda, const sl_tiled_matrix *router,
                                 const sl_routing *routing, float operand_scale) {
     sl_fused call = sl_prompt_fused(cuda, router, operand_scale);
     call.out = routing->scores;
-    int splits = sl_prompt_run_fused(cuda, router, &call,
-                                     cuda->deterministic ? 1 : sl_most_score_splits(routing->rows));
+    int splits = sl_prompt_run_fused(cuda, router, &call, true);
 
     int pairs = routing->rows * routing->used;
     sl_grouping grouping = cuda->buffers.experts.grouping;

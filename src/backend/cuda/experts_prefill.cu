@@ -1,6 +1,6 @@
-/* What surrounds the grouped products of a prompt's experts: sorting pairs by expert before them,
- * and adding each row's results after. The order within an expert's pairs is left to chance, as no
- * result depends on it. */
+/* What surrounds the grouped products of a prompt's experts: choosing them and lining the rows up
+ * by expert before, and adding each row's results after. The order within an expert's pairs is left
+ * to chance, as no result depends on it. */
 #include "backend/cuda/routing.cuh"
 #include "base/cuda/launch.cuh"
 

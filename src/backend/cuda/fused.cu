@@ -95,6 +95,7 @@ __device__ void feed_tiles(const product &all) {
             else
                 tiles.template push<cache_use::again>(from, part.tile_bytes, stride, count);
     }
+    if (!ON_HOPPER) close_copy_group(), wait_for_copies<0>(); /* copies must not outlive the warp */
 }
 
 /* The span's first or second half. Of each read, only the part in use is really loaded. midway()
@@ -313,6 +314,7 @@ bool sl_cuda_is_hopper(void) {
 
 cudaError_t sl_cuda_fused(const sl_tiled_matrix *matrix, const sl_fused_plan *plan,
                           const sl_fused *call, cudaStream_t stream) {
+    if ((plan->team_blocks > 1) != sl_cuda_is_hopper()) return cudaErrorInvalidConfiguration;
     product all{{}, *matrix, *plan, *call};
     if (plan->team_blocks > 1)
         if (cudaError_t error = map_rows(&all.inputs, call->in, call->rows,

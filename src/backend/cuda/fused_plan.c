@@ -81,6 +81,7 @@ sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_sp
     enum { BOXES = 4 };
     sl_fused_plan best = {0};
     int64_t least = INT64_MAX;
+    if (rows > SL_FUSED_MOST_SPLIT_ROWS) most_splits = 1;
     most_splits = SL_MIN(most_splits, SL_DIVIDE_UP(matrix->columns, SL_SPAN_COLUMNS));
     most_splits = SL_MIN(most_splits, SL_MAX(SL_FUSED_SPLIT_SUMS / rows / matrix->rows, 1));
     for (int groups = SL_FUSED_LEAST_GROUPS; groups <= most_groups(gpu); groups++) {
@@ -111,7 +112,8 @@ int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu) {
 
 sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu) {
     sl_fused_plan plan = with_form(matrix, most_groups(gpu), gpu);
-    while (largest_batch(plan.groups, plan.tile_bytes, gpu) < batch)
+    while (plan.groups > SL_FUSED_LEAST_GROUPS &&
+           largest_batch(plan.groups, plan.tile_bytes, gpu) < batch)
         plan = with_form(matrix, plan.groups - 1, gpu);
     plan.batch = batch;
     fit_slots(&plan, gpu);

@@ -19,6 +19,7 @@ enum {
     SL_FUSED_TURN_STEPS = 2,   /* unpacked at once, and then multiplied in one turn */
     SL_FUSED_MOST_SLOTS = 8,   /* in each of a block's two queues */
     SL_FUSED_MOST_SPLITS = 8,
+    SL_FUSED_MOST_SPLIT_ROWS = 1024, /* a longer pass fills the GPU well enough */
     SL_FUSED_SPLIT_SUMS = 8 << 20, /* in all splits; more would pass through memory instead of L2 */
     SL_FUSED_HEADER_BYTES = 1024,
     SL_FUSED_BAND = 4 /* batches that go through the matrix together, while L2 holds their rows */
@@ -84,14 +85,6 @@ sl_fused_plan sl_plan_fused(const sl_tiled_matrix *matrix, int rows, int most_sp
 /* The batch size for experts that have `pairs` rows among them, and a plan that keeps to it. */
 int sl_expert_batch(int pairs, int experts, const sl_gpu_traits *gpu);
 sl_fused_plan sl_plan_grouped(const sl_tiled_matrix *matrix, int batch, const sl_gpu_traits *gpu);
-
-/* A router has so few outputs that a short pass splits its sums. They then take the room of this
- * many rows at most. */
-enum { SL_SPLIT_SCORE_ROWS = 8192 };
-
-static inline int sl_most_score_splits(int rows) {
-    return SL_MAX(1, SL_MIN(SL_SPLIT_SCORE_ROWS / rows, SL_FUSED_MOST_SPLITS));
-}
 
 /* Each expert that has rows may end with a batch that is not full. */
 static inline int sl_most_batches(int pairs, int experts, int batch) {

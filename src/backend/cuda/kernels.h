@@ -110,7 +110,7 @@ typedef struct {
     sl_batch *batches;     /* [most_batches], ending with empty ones */
 } sl_grouping;
 
-/* Chooses each row's experts from its scores, and gathers the pairs into batches. */
+/* Chooses each row's experts from its scores, lines the pairs up and cuts the line into batches. */
 cudaError_t sl_cuda_group(const sl_routing *routing, const sl_grouping *grouping,
                           cudaStream_t stream);
 

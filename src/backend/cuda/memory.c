@@ -73,8 +73,8 @@ static void take_expert_work(sl_arena *arena, const sl_shape *shape, const sl_li
     size_t rows = (size_t)limits->pass_rows, pairs = sl_most_pairs(shape, limits);
     int experts = shape->experts.count;
     if (!experts) return;
-    TAKE(buffers->scores,
-         SL_MAX(rows, SL_SPLIT_SCORE_ROWS) * sl_product_stride(sl_router_outputs(shape)));
+    size_t split_rows = SL_FUSED_MOST_SPLITS * SL_MIN(rows, SL_FUSED_MOST_SPLIT_ROWS);
+    TAKE(buffers->scores, SL_MAX(rows, split_rows) * sl_product_stride(sl_router_outputs(shape)));
     TAKE(buffers->grouping.pair_weights, pairs);
     TAKE(buffers->grouping.places, pairs);
     TAKE(buffers->grouping.starts, experts);

@@ -46,7 +46,9 @@ sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, flo
 }
 
 int sl_prompt_run_fused(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call,
-                        int most_splits) {
+                        bool may_split) {
+    /* The best number of splits depends on the length of the pass, and so then do the bits. */
+    int most_splits = may_split && !cuda->deterministic ? SL_FUSED_MOST_SPLITS : 1;
     sl_fused_plan plan = sl_plan_fused(matrix, call->rows, most_splits, &cuda->gpu);
     sl_cuda_note(cuda, sl_cuda_fused(matrix, &plan, call, cuda->stream));
     return plan.splits;
@@ -73,16 +75,16 @@ static bool is_fused(const sl_cuda *cuda) {
 
 /* Into `projected`. Returns how many splits it made. */
 static int multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale,
-                    int most_splits) {
+                    bool may_split) {
     sl_fused call = sl_prompt_fused(cuda, matrix, operand_scale);
     call.out = cuda->buffers.projected;
-    if (is_fused(cuda)) return sl_prompt_run_fused(cuda, matrix, &call, most_splits);
+    if (is_fused(cuda)) return sl_prompt_run_fused(cuda, matrix, &call, may_split);
     multiply_expanded(cuda, matrix, &call);
     return 1;
 }
 
 bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale) {
-    (void)multiply(cuda, matrix, operand_scale, 1);
+    (void)multiply(cuda, matrix, operand_scale, false);
     return is_fused(cuda) && matrix->interleaved;
 }
 
@@ -91,10 +93,8 @@ void sl_prompt_add(sl_cuda *cuda, const sl_tiled_matrix *matrix, sl_narrow input
     input.out = cuda->buffers.operand;
     input.scales = cuda->buffers.row_scales;
     sl_cuda_note(cuda, sl_cuda_narrow(&input, cuda->stream));
-    /* The best number of splits depends on the length of the pass, and so then do the bits. */
-    int most_splits = cuda->deterministic ? 1 : SL_FUSED_MOST_SPLITS;
     /* The next norm reads x anyway, and adds the product then. */
-    cuda->addends = multiply(cuda, matrix, 1, most_splits);
+    cuda->addends = multiply(cuda, matrix, 1, true);
 }
 
 void sl_prompt_replace(sl_cuda *cuda, const sl_tiled_matrix *matrix, const float *in) {

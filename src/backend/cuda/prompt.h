@@ -18,7 +18,7 @@ sl_fused sl_prompt_fused(const sl_cuda *cuda, const sl_tiled_matrix *matrix, flo
 
 /* Plans and launches one. Returns how many splits it made. */
 int sl_prompt_run_fused(sl_cuda *cuda, const sl_tiled_matrix *matrix, const sl_fused *call,
-                        int most_splits);
+                        bool may_split);
 
 /* projected = matrix * operand / operand_scale. True when that has been through SwiGLU already. */
 bool sl_prompt_multiply(sl_cuda *cuda, const sl_tiled_matrix *matrix, float operand_scale);

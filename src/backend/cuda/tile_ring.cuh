@@ -53,7 +53,7 @@ class tile_ring {
         __syncwarp();
     }
 
-    /* For a warp that learns its expert late. */
+    /* One of these two requests the first tiles. An expert's offset is known only late. */
     __device__ void start_at(size_t offset) {
         walk.move(offset);
         start();

@@ -122,6 +122,13 @@ __device__ void copy_bulk(void *to, const void *from, int bytes, barrier &done) 
                  : "memory");
 }
 #undef GPU_COPY_BULK
+
+/* Like __syncthreads for a whole cluster, after which its blocks may use each other's barriers. */
+__device__ inline void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                     : "memory");
+}
 #endif
 
 } // namespace gpu

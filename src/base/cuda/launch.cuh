@@ -65,8 +65,9 @@ cudaError_t launch(void (*kernel)(Parameters...), const launch_shape &shape,
 /* Whether the code that the current GPU runs for a kernel can have blocks of this size. */
 template <typename... Parameters>
 bool allows_threads(void (*kernel)(Parameters...), int threads) {
-    cudaFuncAttributes built;
-    return !cudaFuncGetAttributes(&built, kernel) && built.maxThreadsPerBlock >= threads;
+    cudaFuncAttributes built{};
+    if (cudaFuncGetAttributes(&built, kernel)) (void)cudaGetLastError();
+    return built.maxThreadsPerBlock >= threads;
 }
 
 /* The launch's dynamic shared memory, as a T. */

@@ -47,13 +47,6 @@ __device__ void copy_box_to_all(void *to, const CUtensorMap &map, int row, int c
                  "h"(uint16_t((1 << BLOCKS) - 1))
                  : "memory");
 }
-
-/* Like __syncthreads for a whole cluster, after which its blocks may use each other's barriers. */
-__device__ inline void publish_barriers() {
-    asm volatile("fence.mbarrier_init.release.cluster;"
-                 "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
-                     : "memory");
-}
 #endif
 
 } // namespace gpu

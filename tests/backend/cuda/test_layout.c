@@ -198,6 +198,11 @@ static void only_narrow_products_of_few_rows_are_split(void **unused) {
                     SL_FUSED_MOST_SPLITS);
     assert_int_equal(sl_plan_fused(&down, 128, 1, &H100).splits, 1);
     assert_int_equal(sl_plan_fused(&down, 4096, SL_FUSED_MOST_SPLITS, &H100).splits, 1);
+    sl_tiled_matrix router = layout_of(SL_F32, 257, 2048);
+    assert_true(sl_plan_fused(&router, 512, SL_FUSED_MOST_SPLITS, &H100).splits > 1);
+    assert_int_equal(
+        sl_plan_fused(&router, SL_FUSED_MOST_SPLIT_ROWS + 1, SL_FUSED_MOST_SPLITS, &H100).splits,
+        1);
     assert_int_equal(sl_plan_fused(&small, 128, SL_FUSED_MOST_SPLITS, &H100).splits, 1);
 }
 
