@@ -18,6 +18,7 @@ static sl_fused_plan with_form(const sl_tiled_matrix *matrix, int groups,
                           .team_blocks = gpu->is_hopper ? 2 : 1,
                           .box = SL_FUSED_BATCH_UNIT,
                           .splits = 1};
+    plan.tile_bytes = matrix->parts[0].tile_bytes;
     int stripes = 0;
     for (int i = 0; i < matrix->part_count; i++) {
         stripes += sl_fused_stripes(&matrix->parts[i], groups);
