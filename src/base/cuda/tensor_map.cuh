@@ -10,7 +10,7 @@ namespace gpu {
 constexpr int BOX_COLUMNS = 64;
 
 /* The driver is opened at run time, so its functions cannot be linked. */
-static inline void *find_in_driver(const char *name) {
+inline void *find_in_driver(const char *name) {
     void *function = nullptr;
 #if CUDART_VERSION >= 12050
     (void)cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
@@ -21,8 +21,8 @@ static inline void *find_in_driver(const char *name) {
 }
 
 /* Describes packed rows of halves. What a box takes from past their end is zero. */
-static inline cudaError_t map_rows(CUtensorMap *map, const void *halves, int rows, int columns,
-                                   int box_rows) {
+inline cudaError_t map_rows(CUtensorMap *map, const void *halves, int rows, int columns,
+                            int box_rows) {
     static auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
         find_in_driver("cuTensorMapEncodeTiled"));
     if (!encode) return cudaErrorInsufficientDriver;
