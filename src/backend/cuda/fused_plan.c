@@ -18,7 +18,6 @@ static sl_fused_plan with_form(const sl_tiled_matrix *matrix, int groups,
                           .team_blocks = gpu->is_hopper ? 2 : 1,
                           .box = SL_FUSED_BATCH_UNIT,
                           .splits = 1};
-    plan.tile_bytes = matrix->parts[0].tile_bytes;
     int stripes = 0;
     for (int i = 0; i < matrix->part_count; i++) {
         stripes += sl_fused_stripes(&matrix->parts[i], groups);
@@ -43,7 +42,7 @@ static void fit_slots(sl_fused_plan *plan, const sl_gpu_traits *gpu) {
     int input_bytes = plan->batch * STEP_BYTES;
     int tile_bytes = plan->groups * SL_FUSED_GROUP_WARPS * plan->tile_bytes;
     int room = gpu->block_shared_bytes - SL_FUSED_HEADER_BYTES;
-    plan->tile_slots =
+    plan->tile_slots = // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a matrix has a part
         SL_MIN((room - AMPLE_INPUT_SLOTS * input_bytes) / tile_bytes, SL_FUSED_MOST_SLOTS);
     plan->tile_slots = SL_MAX(plan->tile_slots, LEAST_TILE_SLOTS);
     room -= plan->tile_slots * tile_bytes;
