@@ -4,6 +4,9 @@
 For each model it searches for llama.cpp's best settings, and then runs the two programs in the
 order A-B-B-A, so that a machine's drift falls on both alike. Neither speculates. A figure is the
 median of a program's runs in both turns, and its spread is (fastest - slowest) / median.
+
+On an H100, a llama.cpp built with GGML_CUDA_FORCE_CUBLAS reads most prompts of a dense model
+faster. Name it with --other-build: each case then counts the faster one.
 """
 
 import argparse
@@ -25,6 +28,7 @@ LONG = 8192  # a case of more tokens than this is timed once a turn
 SEARCH_DECODE = 32  # tokens
 SEARCH_RUNS = 2  # the faster counts
 TURNS = 2
+MOST_LISTED = 64  # prompts, or depths, that one `sluice bench` takes
 GRAPH_OPT = "GGML_CUDA_GRAPH_OPT"  # lets llama.cpp's decode run branches of a layer side by side
 
 
@@ -61,6 +65,7 @@ class Trial(NamedTuple):
     """One test of llama-bench."""
 
     case: Case
+    build: str  # the path of the program
     settings: Settings
     speeds: list[float]
 
@@ -88,6 +93,10 @@ def listed(values: Sequence[Any]) -> str:
 
 def of_kind(kind: str, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if case.kind == kind]
+
+
+def runs_of_a_turn(cases: list[Case], repeats: int) -> list[Case]:
+    return [case for case in cases if not case.is_long] * (repeats - 1) + cases
 
 
 def output_of(command: list[Any], environment: dict[str, str] | None = None) -> str:
@@ -132,7 +141,7 @@ class Sluice:
 
     def take_turn(self, cases: list[Case]) -> None:
         """Lists each case once for each run, so that one process serves long and short alike."""
-        runs = [case for case in cases if not case.is_long] * (self.options.repeats - 1) + cases
+        runs = runs_of_a_turn(cases, self.options.repeats)
         prompts = [case.tokens for case in of_kind("prefill", runs)]
         depths = [case.depth for case in of_kind("decode", runs)]
         command = [*self.command, "-r", 1, "-p", listed(prompts) or 0]
@@ -145,12 +154,19 @@ class Sluice:
 
 
 class Llama:
-    def __init__(self, options: argparse.Namespace, model: Path) -> None:
+    def __init__(self, options: argparse.Namespace, build: str, model: Path) -> None:
         self.options = options
+        self.build = build
         self.on_gpu = options.device != "cpu"
-        self.command = [options.llama_bench, "-m", model, "-o", "json", *options.thread_flags]
-        self.command += ["-ngl", 999 if self.on_gpu else 0, "-b", max(options.micro_batches)]
-        self.command += ["-fa", "on" if self.on_gpu else "on,off"]
+        self.command = [build, "-m", model, "-o", "json", *options.thread_flags]
+        self.command += ["-b", max(options.micro_batches)]
+        if self.on_gpu:
+            self.command += ["-ngl", 999, "-fa", "on"]
+        else:  # With -ngl 0 alone, a GPU would still help with prompts.
+            self.command += ["-ngl", 0, "-dev", "none", "-fa", "on,off"]
+        # Sluice takes the first card, and llama.cpp would spread over all that it can see.
+        card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        self.environment = os.environ | {"CUDA_VISIBLE_DEVICES": card}
         self.about: Json = {}
         self.searched: list[Trial] = []
         self.micro_batch: int = min(options.micro_batches)
@@ -165,14 +181,12 @@ class Llama:
         command += ["-p", listed([case.tokens for case in of_kind("prefill", cases)]) or 0]
         command += ["-n", decodes[0].tokens if decodes else 0]
         command += ["-d", listed([case.depth for case in decodes]) or 0]
-        results = run_for_json(command, os.environ | {GRAPH_OPT: str(int(graph_opt))})
+        results = run_for_json(command, self.environment | {GRAPH_OPT: str(int(graph_opt))})
         return [self.read(result, graph_opt) for result in results]
 
     def read(self, result: Json, graph_opt: bool) -> Trial:
         if self.on_gpu and not result["gpu_info"]:
-            raise RunError(
-                f"{self.options.llama_bench} uses no GPU; build it for CUDA, or pass --device cpu"
-            )
+            raise RunError(f"{self.build} uses no GPU; build it for CUDA, or pass --device cpu")
         self.about = {
             "version": self.options.llama_version or result["build_commit"],
             "device": result["gpu_info" if self.on_gpu else "cpu_info"],
@@ -180,7 +194,7 @@ class Llama:
         kind = "prefill" if result["n_prompt"] else "decode"
         case = Case(kind, result["n_prompt"] or result["n_gen"], result["n_depth"])
         settings = Settings(result["n_ubatch"], bool(result["flash_attn"]), graph_opt)
-        return Trial(case, settings, result["samples_ts"])
+        return Trial(case, self.build, settings, result["samples_ts"])
 
     def run_with_graph_opt(self, cases: list[Case], sizes: list[int], runs: int) -> list[Trial]:
         """Nothing if that fails, as it does not suit every model."""
@@ -230,7 +244,7 @@ class Llama:
         return trials
 
 
-def print_table(model: Path, rows: list[tuple[Speed, Trial]]) -> None:
+def print_table(model: Path, rows: list[tuple[Speed, Trial]], name_builds: bool) -> None:
     print(
         f"\n| {model.name}, tok/s | Sluice | Spread | llama.cpp | Spread | Ratio | Its settings |"
     )
@@ -238,30 +252,37 @@ def print_table(model: Path, rows: list[tuple[Speed, Trial]]) -> None:
     for ours, trial in rows:
         theirs = Speed.of(trial.speeds)
         ratio = ours.median / theirs.median
-        print(f"| {trial.case} | {ours} | {theirs} | {ratio:.2f} | {trial.settings} |")
+        settings = f"{trial.build} {trial.settings}" if name_builds else trial.settings
+        print(f"| {trial.case} | {ours} | {theirs} | {ratio:.2f} | {settings} |")
     print()
 
 
 def trial_json(trial: Trial) -> Json:
     speed = asdict(Speed.of(trial.speeds))
-    return trial.case._asdict() | {"llama.cpp": speed | trial.settings._asdict()}
+    manner = {"build": trial.build} | trial.settings._asdict()
+    return trial.case._asdict() | {"llama.cpp": speed | manner}
+
+
+def about_all(builds: list[Llama]) -> Json:
+    versions = dict.fromkeys(build.about["version"] for build in builds)
+    return builds[0].about | {"version": " or ".join(versions)}
 
 
 def compare(options: argparse.Namespace, model: Path) -> Json:
-    sluice, llama = Sluice(options, model), Llama(options, model)
-    cases = [Case("decode", options.generate, depth) for depth in options.depths]
-    cases += [Case("prefill", tokens, 0) for tokens in options.prompts]
-    llama.search(cases)
+    sluice, cases = Sluice(options, model), options.cases
+    builds = [Llama(options, path, model) for path in [options.llama_bench, *options.other_build]]
+    for build in builds:
+        build.search(cases)
     sluice.take_turn(cases)
-    trials = llama.take_both_turns(cases)
+    trials = [trial for build in builds for trial in build.take_both_turns(cases)]
     sluice.take_turn(cases)
 
     trials.sort(key=lambda trial: median(trial.speeds))
     best = {trial.case: trial for trial in trials}
     rows = [(Speed.of(sluice.speeds[case]), best[case]) for case in cases]
-    print_table(model, rows)
-    programs = {"sluice": sluice.about, "llama.cpp": llama.about}
-    driver = driver_version() if llama.on_gpu else None
+    print_table(model, rows, name_builds=len(builds) > 1)
+    programs = {"sluice": sluice.about, "llama.cpp": about_all(builds)}
+    driver = driver_version() if builds[0].on_gpu else None
     on_driver = f", driver {driver}" if driver else ""
     for name, about in programs.items():
         print(f"{name} {about['version']} on {about['device']}{on_driver}", flush=True)
@@ -270,7 +291,7 @@ def compare(options: argparse.Namespace, model: Path) -> Json:
         **programs,
         "driver": driver,
         "results": [trial_json(trial) | {"sluice": asdict(ours)} for ours, trial in rows],
-        "search": [trial_json(trial) for trial in llama.searched],
+        "search": [trial_json(trial) for build in builds for trial in build.searched],
     }
 
 
@@ -288,6 +309,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("llama_bench", help="the path of llama.cpp's llama-bench")
     add("models", type=Path, nargs="+", help="GGUF files")
+    add("--other-build", action="append", default=[], metavar="PATH", help="of llama-bench")
     add("--sluice", default=os.environ.get("SLUICE", "build/sluice"), help="($SLUICE, or ours)")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="(cuda)")
     for flags, default, meaning in (
@@ -314,6 +336,12 @@ def parse_options() -> argparse.Namespace:
         parser.error("there must be a case and a micro-batch size, and only a depth can be 0")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"there is no folder for {options.json}")
+    options.cases = [Case("decode", options.generate, depth) for depth in options.depths]
+    options.cases += [Case("prefill", tokens, 0) for tokens in options.prompts]
+    # One repeat past the limit is enough to pass it.
+    runs = runs_of_a_turn(options.cases, min(options.repeats, MOST_LISTED + 1))
+    if any(len(of_kind(kind, runs)) > MOST_LISTED for kind in ("prefill", "decode")):
+        parser.error(f"a turn has room for {MOST_LISTED} runs of each kind; lower --repeats")
     options.thread_flags = ["-t", options.threads] if options.threads else []
     return options
 

@@ -11,6 +11,7 @@ COMPARE = Path(__file__).parents[2] / "bench/compare.py"
 
 # As Sluice it gets faster with each call. As llama-bench it likes a micro-batch of 1,024, gains
 # GAIN from GGML_CUDA_GRAPH_OPT or fails with it, and is slow in the first run of a short test.
+# Under the name "cublas" it reads prompts twice as fast, and decodes half as fast.
 PROGRAM = """\
 import itertools, json, os, pathlib, sys
 log = pathlib.Path(sys.argv[0]).with_name("log")
@@ -26,9 +27,13 @@ if sys.argv[1] == "bench":
     print(json.dumps({"version": "1.2.3", "device": "a card", "results": results}))
 else:
     gain = GAIN if os.environ["GGML_CUDA_GRAPH_OPT"] == "1" else 0
+    call = {"words": " ".join(sys.argv), "cards": os.environ["CUDA_VISIBLE_DEVICES"]}
+    with log.with_name("calls").open("a") as calls:
+        print(json.dumps(call), file=calls)
     tests = [(tokens, 0) for tokens in prompts] + [(0, reply)] * bool(reply)
     for size, depth, (prompt, tokens) in itertools.product(values("-ub"), values("-d"), tests):
-        speeds = [(50 if size == 1024 else 20) + gain] * values("-r")[0]
+        factor = (2 if prompt else 0.5) if sys.argv[0].endswith("cublas") else 1
+        speeds = [((50 if size == 1024 else 20) + gain) * factor] * values("-r")[0]
         speeds[0] = speeds[0] if prompt > 8192 else 1
         about = {"build_commit": "abc", "gpu_info": GPU, "cpu_info": "", "flash_attn": 1}
         test = {"n_prompt": prompt, "n_gen": tokens, "n_depth": depth, "n_ubatch": size}
@@ -72,12 +77,38 @@ def test_it_drops_a_switch_that_loses_or_fails(tmp_path, gain):
     assert "| 50.0 | 0.0% | 3.00 | -ub 1024 -fa on |" in finished.stdout
 
 
+def test_each_case_counts_the_faster_build(tmp_path):
+    plain, cublas = tmp_path / "program", tmp_path / "cublas"
+    cublas.symlink_to(plain)
+    finished = compare(tmp_path, "--other-build", cublas, "-p", "4096", "-d", "0")
+    assert finished.returncode == 0, finished.stderr
+    assert (tmp_path / "log").read_text() == "BBBB" + "ABBBBA"
+    assert f"| 100.0 | 0.0% | 1.50 | {cublas} -ub 1024 -fa on |" in finished.stdout
+    (report,) = json.loads((tmp_path / "out.json").read_text())
+    assert report["llama.cpp"]["version"] == "abc"
+    best = [(case["llama.cpp"]["build"], case["llama.cpp"]["median"]) for case in report["results"]]
+    assert best == [(str(plain), 60), (str(cublas), 100)]
+
+
+@pytest.mark.parametrize(
+    ("device", "visible", "card"), [("cuda", None, "0"), ("cuda", "3,1", "3"), ("cpu", None, "0")]
+)
+def test_the_peer_gets_only_the_device_of_sluice(tmp_path, monkeypatch, device, visible, card):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert compare(tmp_path, "--device", device).returncode == 0
+    calls = [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+    seen = {(call["cards"], " -dev none " in call["words"]) for call in calls}
+    assert seen == {(card, device == "cpu")}
+
+
 def test_it_reads_the_real_bench(tmp_path, program, tiny_model):
-    cases = ["-p", "5", "-n", "2", "-d", "0,70", "-r", "2", "--device", "cpu"]
+    cases = ["-p", "5", "-n", "2", "-d", "0,70", "-r", "32", "--device", "cpu"]
     finished = compare(tmp_path, "--sluice", program, *cases, models=[tiny_model])
     assert finished.returncode == 0, finished.stderr
     (report,) = json.loads((tmp_path / "out.json").read_text())
-    assert [len(case["sluice"]["runs"]) for case in report["results"]] == [4, 4, 4]
+    assert [len(case["sluice"]["runs"]) for case in report["results"]] == [64, 64, 64]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +119,7 @@ def test_it_reads_the_real_bench(tmp_path, program, tiny_model):
         (["--sluice", "false"], "a card", "failed: status 1"),
         (["--sluice", "true"], "a card", "printed no JSON"),
         (["-p", "0"], "a card", "only a depth can be 0"),
+        (["-r", "22"], "a card", "lower --repeats"),
         (["--json", "/nonexistent/out.json"], "a card", "no folder for"),
     ],
 )
