@@ -26,6 +26,8 @@ from modelkit.routing import Choices
 MIB = 2**20
 SPARE_BYTES = 256 * MIB  # what the planner leaves free, for kernels and the driver's own needs
 POLL_SECONDS = 0.1
+# The mean can hide one bad row. A sound row is far above it if a near tie gave it other experts.
+MAX_ROW_KL = 50 * MAX_MEAN_KL
 PLAN_PARTS = {"weights": "weight", "state": "state", "KV": "kv", "scratch": "scratch"}
 
 Scores = tuple[Floats, Choices | None]
@@ -137,6 +139,8 @@ class Check:
         # Over so few rows, the top tokens would mostly count near ties.
         if agreement.mean_kl > MAX_MEAN_KL:
             self.faults.append(f"the mean KL divergence is above {MAX_MEAN_KL}")
+        if agreement.max_kl > MAX_ROW_KL:
+            self.faults.append(f"the KL divergence of a row is above {MAX_ROW_KL}")
 
 
 def parse_options() -> argparse.Namespace:

@@ -40,6 +40,15 @@ if "--piece" in sys.argv:
     sys.argv[2] = OTHER
 os.execv(PROGRAM, sys.argv)
 """
+# Gives both runs the same even logits, but for the very last row of the run in pieces.
+LAST_ROW_SLUICE = """\
+import subprocess, sys, numpy as np
+subprocess.run([PROGRAM, *sys.argv[1:]], check=True)
+if "--save-logits" in sys.argv:
+    logits = np.zeros((256, 2), np.float32)
+    logits[-1, 0] = "--piece" in sys.argv
+    np.save(sys.argv[sys.argv.index("--save-logits") + 1], logits)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +109,13 @@ def test_other_logits_fail(program, tiny_model, make_model, tmp_path):
     finished = check(tiny_model, python_script(tmp_path / "sluice", FORGETFUL_SLUICE, **paths))
     assert finished.returncode == 1
     assert "KL divergence is above" in finished.stderr
+
+
+def test_one_bad_row_fails_though_the_mean_passes(program, tiny_model, tmp_path):
+    sluice = python_script(tmp_path / "sluice", LAST_ROW_SLUICE, PROGRAM=str(program))
+    finished = check(tiny_model, sluice)
+    assert finished.returncode == 1
+    assert finished.stderr == "FAILED: the KL divergence of a row is above 0.05\n"
 
 
 @pytest.mark.parametrize(("used", "fault"), [(2756, ""), (2757, "257 MiB more than its plan")])
