@@ -21,15 +21,15 @@
 #endif
 
 /* Inlined functions with constant arguments and unrolled loops keep their arrays in registers.
- * With a sanitizer's checks in every copy, they would take minutes to compile: there, loops stay
- * rolled, and the callers of a kernel that is SL_SPECIALIZED share one copy of it. */
+ * A file that would take minutes to compile with a sanitizer's checks gets SL_SIMD_ROLLED: loops
+ * stay rolled, and the callers of a kernel that is SL_SPECIALIZED share one copy of it. */
 #define SL_INLINE static inline __attribute__((always_inline))
-#if defined(SL_SIMD_SANITIZED)
+#if defined(SL_SIMD_ROLLED)
 #define SL_SPECIALIZED static __attribute__((noinline))
 #else
 #define SL_SPECIALIZED SL_INLINE
 #endif
-#if defined(SL_SIMD_SANITIZED)
+#if defined(SL_SIMD_ROLLED)
 #define SL_UNROLLED_FOR for
 #elif defined(__clang__)
 #define SL_UNROLLED_FOR _Pragma("unroll") for

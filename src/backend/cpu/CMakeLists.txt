@@ -6,3 +6,6 @@ target_link_libraries(sluice_backend_cpu PUBLIC sluice_mixer sluice_weights slui
                                          PRIVATE OpenMP::OpenMP_C m)
 sluice_simd_sources(sluice_backend_cpu kernels/append.c kernels/attend.c kernels/multiply_codes.c
                     kernels/multiply_floats.c kernels/rows.c kernels/table.c)
+if(SLUICE_SANITIZE)
+  set_source_files_properties(kernels/multiply_codes.c PROPERTIES COMPILE_DEFINITIONS SL_SIMD_ROLLED)
+endif()
