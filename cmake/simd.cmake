@@ -18,7 +18,7 @@ function(sluice_simd_sources target)
     if(SLUICE_SANITIZE)
       # A report needs only line numbers, and tracking variables is most of the time to compile.
       target_compile_options(${target}_${set} PRIVATE -O2 -g1)
-      # Watching the scope of a kernel's sums keeps them out of registers, and doubles its time.
+      # Watching the scope of a kernel's sums keeps them out of registers: 1.7 times the time.
       target_compile_options(${target}_${set} PRIVATE
         $<$<C_COMPILER_ID:GNU>:-fno-sanitize-address-use-after-scope>)
       # With UBSan, GCC 12 gives wrong products after it has rewritten the loops' addresses.

@@ -26,7 +26,7 @@ from modelkit.routing import Choices
 MIB = 2**20
 SPARE_BYTES = 256 * MIB  # what the planner leaves free, for kernels and the driver's own needs
 POLL_SECONDS = 0.1
-# The mean can hide one bad row. A sound row is far above it if a near tie gave it other experts.
+# The mean can hide one bad row. A row's own bound is wide, as a near tie may give it other experts.
 MAX_ROW_KL = 50 * MAX_MEAN_KL
 PLAN_PARTS = {"weights": "weight", "state": "state", "KV": "kv", "scratch": "scratch"}
 
